@@ -26,7 +26,7 @@ def members(value: Any) -> list[Any]:
 def texts(value: Any) -> str | list[str] | None:
     """What Solr would read from the XML for one field."""
     if type(value) is str:
-        return _as_xml_carries(value) if value else None
+        return as_xml_carries(value) if value else None
     if type(value) in (int, float):
         return str(value)
     found = [_text(member) for member in members(value)]
@@ -35,15 +35,15 @@ def texts(value: Any) -> str | list[str] | None:
 
 def _text(value: Any) -> str:
     if type(value) is str:  # pysolr would clean it one character at a time, which is slow
-        return _as_xml_carries(value)
+        return as_xml_carries(value)
     if is_numpy(value) and value.dtype.kind == "M":
         value = from_numpy(value)
     if isinstance(value, datetime.date):
         return scalar(value)
-    return _as_xml_carries(pysolr.Solr._from_python(None, value))
+    return as_xml_carries(pysolr.Solr._from_python(None, value))
 
 
-def _as_xml_carries(text: str) -> str:
+def as_xml_carries(text: str) -> str:
     if text.isprintable():
         return text
     return _NOT_IN_XML.sub("", text).replace("\r\n", "\n").replace("\r", "\n")

@@ -12,6 +12,7 @@ from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
 from solrroute.routing.core_reads import WithCurrentState, on_each_shard
+from solrroute.routing.current_reads import CurrentRead
 from solrroute.routing.handler_request import HandlerRequest
 from solrroute.routing.reads import shards_visited
 from solrroute.routing.task import Attempt
@@ -51,6 +52,14 @@ def ask(context: Context, query: HandlerRequest, kind: str) -> Operation[Attempt
         _warn(f"Solr's /{query.handler} answers for one of {len(answers)} shards. {advice}")
     # Only the shard that holds the document to be matched has an answer at all.
     return max(answers, key=lambda answer: bool(answer.response.get("response")))
+
+
+def ask_each_shard(context: Context, query: HandlerRequest) -> Operation[list[dict[str, Any]]]:
+    """The responses of one replica of each shard, which has every acknowledged write."""
+    yield from context.with_new_deadline().call(
+        group := on_each_shard(context.name, query, CurrentRead)
+    )
+    return [answer.response for answer in group.answers]
 
 
 def _ask_each(

@@ -11,9 +11,9 @@ from solrroute.operations.admin_calls import node_urls
 from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation, Sleep
+from solrroute.operations.one_core import ask_each_shard
 from solrroute.rebuilding.cores import call_within
-from solrroute.routing.core_reads import WithCurrentState, on_each_shard
-from solrroute.routing.current_reads import CurrentRead
+from solrroute.routing.core_reads import WithCurrentState
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest, quote_name
 from solrroute.routing.nodes import AskOnce
 from solrroute.routing.task import Await
@@ -102,12 +102,11 @@ def failing_node(context: Context, names: Sequence[str]) -> Operation[str | None
 
 def has_update_log(context: Context) -> Operation[bool]:
     query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getVersions": 1})
-    yield from context.call(group := on_each_shard(context.name, query, CurrentRead))
-    return all("versions" in answer.response for answer in group.answers)
+    return all("versions" in each for each in (yield from ask_each_shard(context, query)))
 
 
 def fingerprint(context: Context) -> Operation[int]:
     """The sum of a hash of every document's version, committed or not."""
     query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getFingerprint": 2**63 - 1})
-    yield from context.call(group := on_each_shard(context.name, query, CurrentRead))
-    return sum(answer.response["fingerprint"]["versionsHash"] for answer in group.answers)
+    responses = yield from ask_each_shard(context, query)
+    return sum(each["fingerprint"]["versionsHash"] for each in responses)

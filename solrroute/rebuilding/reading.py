@@ -3,16 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from solrroute.model.schema import ROOT, VERSION
-from solrroute.operations.context import Context
-from solrroute.operations.effects import Operation
+from solrroute.operations.one_core import ask_each_shard
 from solrroute.query import with_separator
 from solrroute.rebuilding.plan import Runner
-from solrroute.routing.core_reads import on_each_shard
-from solrroute.routing.current_reads import CurrentRead
-from solrroute.routing.handler_request import HandlerRequest
 from solrroute.scanning import operations as scanning
 from solrroute.scanning.layout import Layout, words_in
 from solrroute.scanning.position import Position, ScanPage
@@ -78,13 +73,13 @@ class Reader:
         return self.runner.run(scanning.count_all, self.name, layouts, parts, only_roots=True)
 
     def counts(self, queries: Sequence[str]) -> list[int]:
-        replies = self.runner.run(_ask_each_shard, self.name, self.layout.counts(queries))
+        replies = self.runner.run(ask_each_shard, self.name, self.layout.counts(queries))
         shards = [reply["facet_counts"]["facet_queries"] for reply in replies]
         return [sum(shard[query] for shard in shards) for query in queries]
 
     def words(self, name: str, most: int) -> Counter[str]:
         """The first words in each shard's index, and how many have each, deleted or not."""
-        replies = self.runner.run(_ask_each_shard, self.name, self.layout.words([name], most))
+        replies = self.runner.run(ask_each_shard, self.name, self.layout.words([name], most))
         return sum((Counter(words_in(reply, name)) for reply in replies), Counter())
 
     def _begin(self, selection: Selection) -> tuple[Position, scanning.Layouts]:
@@ -97,8 +92,3 @@ class Reader:
 
     def _pages(self, selection: Selection) -> Iterator[ScanPage]:
         return self.runner.stream(scanning.read, self.name, selection, *self._begin(selection))
-
-
-def _ask_each_shard(context: Context, request: HandlerRequest) -> Operation[list[dict[str, Any]]]:
-    yield from context.call(group := on_each_shard(context.name, request, CurrentRead))
-    return [answer.response for answer in group.answers]

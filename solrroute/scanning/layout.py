@@ -135,20 +135,23 @@ class Layout:
 
     def oldest(self, queries: Sequence[str]) -> HandlerRequest:
         """For each query, a group with the oldest document that it matches."""
-        order = f"{VERSION} asc" if self._sorts_by_version else "_docid_ asc"
+        order = self._order_of_age("asc")
         params = {"group": "true", "group.query": queries, "group.limit": 1, "group.offset": 0}
         params |= {"group.main": "false", "group.format": "grouped", "group.sort": order}
         # Children are found by no query of the caller's, so only a rebuild's filter is kept.
         own = self.search.params if self.selection.is_recent else {"fq": "*:*"}
-        fields = replace(self, selection=replace(self.selection, fields=None)).fields.asked
-        return self._of_all({**own, **params, "sort": order, "fl": fields})
+        return self._of_all({**own, **params, "sort": order, "fl": self._all_fields})
+
+    def by_age(self, query: str, direction: str, rows: int) -> HandlerRequest:
+        order = self._order_of_age(direction)
+        return self._of_all({"fq": query, "sort": order, "rows": rows, "fl": self._all_fields})
 
     def counts(self, queries: Sequence[str]) -> HandlerRequest:
         """How many documents each query matches. Children count."""
         return self._of_all({"fq": "*:*", "rows": 0, "facet": "true", "facet.query": queries})
 
-    def words(self, names: Sequence[str], most: int) -> HandlerRequest:
-        terms = {"terms": "true", "terms.fl": names, "terms.limit": most, "terms.sort": "index"}
+    def words(self, names: Sequence[str], most: int, by: str = "index") -> HandlerRequest:
+        terms = {"terms": "true", "terms.fl": names, "terms.limit": most, "terms.sort": by}
         return self._of_all({"rows": 0, **terms})
 
     def export(self, after: Any) -> HandlerRequest:
@@ -168,6 +171,13 @@ class Layout:
             hidden = [name for name, field in found if field and field.is_hidden]
             entries += [*hidden, *filter(self._has, [VERSION, NEST_PATH]), *self.root_fields]
         return list(dict.fromkeys(entries))
+
+    @property
+    def _all_fields(self) -> list[str]:
+        return replace(self, selection=replace(self.selection, fields=None)).fields.asked
+
+    def _order_of_age(self, direction: str) -> str:
+        return f"{VERSION if self._sorts_by_version else '_docid_'} {direction}"
 
     @property
     def _order(self) -> str:

@@ -12,18 +12,18 @@ from solrroute.model.field_lists import matches
 from solrroute.model.schema import Schema
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
-from solrroute.query import has_value, has_word
-from solrroute.routing.core_reads import on_each_shard
-from solrroute.routing.current_reads import CurrentRead
+from solrroute.operations.one_core import ask_each_shard
+from solrroute.query import has_value
+from solrroute.scanning.copied_words import query_for_own_words
 from solrroute.scanning.fields import is_made_by_solr
-from solrroute.scanning.layout import Layout, words_in
+from solrroute.scanning.handlers import TaskFor
+from solrroute.scanning.layout import Layout
 
 _QUERIES_AT_ONCE = 10
-_WORDS_OF_A_SHARD, _MOST_SOURCES_TO_LIST = 10_000, 20
 _MOST_SOURCES = 500  # well within Solr's limit on the clauses of a query
 
 
-def check_nothing_is_lost(context: Context, layout: Layout) -> Operation[None]:
+def check_nothing_is_lost(context: Context, layout: Layout, task_for: TaskFor) -> Operation[None]:
     schema, in_index = layout.known_schema, layout.in_index
     names = list(_wanted(layout, in_index, schema))
     sources = {n: _sources(n, schema, in_index) for n in names if not schema.comes_back(n)}
@@ -45,12 +45,14 @@ def check_nothing_is_lost(context: Context, layout: Layout) -> Operation[None]:
         return
     queries = {}
     for name in sources.keys() - uncopied:
-        if not _is_like_sources(name, sources[name], schema):
-            continue
-        if words := (yield from _words_of_no_source(context, layout, name, sources[name])):
-            queries[name] = has_word(name, words)
+        if query := (
+            yield from query_for_own_words(context, layout, name, sources[name], task_for)
+        ):
+            queries[name] = query
     if lost := (yield from _shown_by(context, layout, queries)):
-        raise _loss(lost, "which has words that none of its sources has, and Solr cannot return")
+        raise _loss(
+            lost, "which Solr cannot return, and which has words that its sources do not give"
+        )
     # If any documents date from before a field was stored, the oldest that has it is one of them.
     queries = {name: has_value(name) for name in names if name not in sources}
     if lost := (yield from _shown_by(context, layout, queries, lambda n, found: n not in found)):
@@ -94,32 +96,6 @@ def _is_filled_again(target: str, sources: Collection[str], schema: Schema) -> b
     return bool(sources) and all(not f or f.is_readable or f.has("indexed") for f in fields)
 
 
-def _is_like_sources(target: str, sources: Collection[str], schema: Schema) -> bool:
-    """Whether it has just the words of its sources, unless it was given others."""
-    fields = [schema.field(name) for name in (target, *sources)]
-    is_cut = any(most for name in sources for to, most in schema.copies_of(name) if to == target)
-    are_words = all(field and field.holds_text and field.has("indexed") for field in fields)
-    types = {field.properties["type"] for field in fields if field}
-    return are_words and len(types) == 1 and not is_cut and len(sources) <= _MOST_SOURCES_TO_LIST
-
-
-def _words_of_no_source(
-    context: Context, layout: Layout, target: str, sources: Collection[str]
-) -> Operation[list[str]]:
-    """Among the first words of each shard. They may be those of deleted documents."""
-    request = layout.words([target, *sources], _WORDS_OF_A_SHARD)
-    group = on_each_shard(context.name, request, CurrentRead)
-    yield from context.with_new_deadline().call(group)
-    found: set[str] = set()
-    for answer in group.answers:
-        own, *copied = (words_in(answer.response, name) for name in (target, *sources))
-        last = min(
-            (max(words) for words in copied if len(words) == _WORDS_OF_A_SHARD), default=None
-        )
-        found |= {word for word in own if last is None or word <= last}.difference(*copied)
-    return sorted(found)[:_WORDS_OF_A_SHARD]
-
-
 def _without(name: str, sources: Collection[str], schema: Schema) -> str:
     searchable = [source for source in sources if schema.is_searchable(source)]
     return " -".join([f"+{has_value(name)}", *map(has_value, searchable[:_MOST_SOURCES])])
@@ -138,9 +114,8 @@ def _shown_by(
     lost: dict[str, Any] = {}
     for batch in batches:
         request = layout.oldest([queries[name] for name in batch])
-        group = on_each_shard(context.name, request, CurrentRead)
         try:
-            yield from context.with_new_deadline().call(group)
+            responses = yield from ask_each_shard(context, request)
         except (RejectedError, ServerError):
             # Solr cannot search a field that was indexed in another way than the schema now says.
             if len(batch) > 1:
@@ -148,9 +123,9 @@ def _shown_by(
             elif not ((field := schema.field(batch[0])) and field.has("stored")):
                 raise _loss(batch, "which Solr cannot search as the schema says") from None
             continue
-        for answer in group.answers:
+        for response in responses:
             for name in batch:
-                for document in answer.response["grouped"][queries[name]]["doclist"]["docs"]:
+                for document in response["grouped"][queries[name]]["doclist"]["docs"]:
                     if shows_loss(name, document):
                         lost[name] = document.get(layout.key)
     return [f"{name} (as in {id_!r})" for name, id_ in sorted(lost.items())]

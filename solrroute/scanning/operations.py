@@ -12,9 +12,10 @@ from solrroute.model.state import ignoring_aliases
 from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Emit, EmitDuring, Operation
+from solrroute.operations.one_core import ask_each_shard
 from solrroute.operations.reading import search_request, unique_key
 from solrroute.operations.schemas import fetch_schema
-from solrroute.routing.core_reads import WithCurrentState, on_each_shard
+from solrroute.routing.core_reads import WithCurrentState
 from solrroute.routing.current_reads import CurrentRead
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
 from solrroute.routing.machine import Call
@@ -227,16 +228,15 @@ def _layout(
         layout.in_index = as_in_schema((yield from _fields_in_index(context)), schema)
     applied = yield from handlers.settle(context, layout, _one_core(context, collection))
     if selection.reindexable:
-        yield from check_nothing_is_lost(context, layout)
+        yield from check_nothing_is_lost(context, layout, _one_core(context, collection))
     if layout.is_exportable and not (hides_shards or "shards" in applied):
         layout.applied = applied
     return layout
 
 
 def _fields_in_index(context: Context) -> Operation[set[str]]:
-    group = on_each_shard(context.name, _LIST_FIELDS, CurrentRead)
-    yield from context.with_new_deadline().call(group)
-    return {name for each in group.answers for name in each.response["fields"]}
+    responses = yield from ask_each_shard(context, _LIST_FIELDS)
+    return {name for response in responses for name in response["fields"]}
 
 
 def _one_core(context: Context, collection: Collection) -> Callable[[HandlerRequest], Read]:

@@ -66,9 +66,8 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
     set_up = SET_UPS[kind]
     if kind == "pre-analysed" and "solr-10" in str(cloud.sandbox.solr_dir):
         pytest.skip("Solr 10 has no PreAnalyzedField")
-    solr = cloud.create(
-        xml=set_up.xml + TRUTH, schema=set_up.schema, config=set_up.config, **set_up.layout
-    )
+    edits = {"schema": set_up.schema, "config": set_up.config, "files": set_up.files}
+    solr = cloud.create(xml=set_up.xml + TRUTH, **edits, **set_up.layout)
     assert solr.index(set_up.documents, commit=True).indexed == len(set_up.documents)
     set_up.later(cloud)
     documents, hits = before = eventually(lambda: held(cloud, set_up))

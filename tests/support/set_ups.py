@@ -24,6 +24,7 @@ class SetUp:
     schema: list = field(default_factory=list)
     xml: str = ""
     config: list = field(default_factory=list)
+    files: dict = field(default_factory=dict)
     layout: dict = field(default_factory=dict)
     key: str = "id"
     documents: list = field(default_factory=lambda: BOOKS)
@@ -75,6 +76,8 @@ ODD_NAMES = {
     "a-b.c_i": 5,
     "a b_s": "w",
 }
+SYNONYMS = {"synonyms.txt": "usa, united states\n"}
+WITH_SYNONYMS = declaring('<field name="land" type="text_general" multiValued="false"/>')
 TITLE_TO_TEXT = declaring('<copyField source="title_t" dest="_text_"/>')
 CLONING = by_default(
     "CloneFieldUpdateProcessor", '<str name="source">title_t</str><str name="dest">all_ss</str>'
@@ -146,12 +149,23 @@ SET_UPS = {
     "the same, with a source of another type": SetUp(
         schema=declaring('<copyField source="id" dest="_text_"/>'),
         documents=[*BOOKS, {"id": "own", "_text_": "spice"}],
-        refused={"rebuild": "given to _text_ directly is in 0 of 1"},
+        refused=no_copy(r"_text_ \(as in 'own'\)"),
     ),
     "the same, with a word that another document has": SetUp(
         schema=declaring('<copyField source="id" dest="_text_"/>'),
         documents=[*BOOKS, {"id": "own", "_text_": "b00"}],
-        refused={"rebuild": "given to _text_ directly is in 1 of 2"},
+        refused=no_copy(r"_text_ \(as in 'own'\)"),
+    ),
+    "everything copied to one stemmed target": SetUp(
+        schema=declaring(
+            '<field name="all" type="text_en" stored="false" multiValued="true"/>'
+            '<copyField source="*" dest="all"/>'
+        ),
+        documents=[
+            *books_with(note_s="Happy dogs' <b>", on_b="T", x_f=10, at_dt="2020-01-01T00:00:00Z"),
+            *TREES,
+        ],
+        finds={"all:happiness": 20},
     ),
     "made stored later": SetUp(
         schema=declaring('<field name="body" type="text_general" stored="false"/>'),
@@ -250,6 +264,13 @@ SET_UPS = {
         fields=("a_txt_en", "a_txt_cjk"),
         finds={"a_txt_en:run": 20, "a_txt_en:the": 0, "a_txt_cjk:京都": 20},
     ),
+    "synonyms of several words": SetUp(
+        schema=WITH_SYNONYMS,
+        files=SYNONYMS,
+        documents=[*books_with(land="the United States"), {"id": "c", "land": "USA"}],
+        fields=("land",),
+        finds={"land:usa": 21},
+    ),
     # Update chains
     "cloning": SetUp(
         xml=CLONING, refused={"rebuild": "'b00' differs in all_ss"}, load_with=PLAIN_CHAIN
@@ -280,6 +301,11 @@ SET_UPS = {
     "no update log": SetUp(config=NO_UPDATE_LOG, refused={"rebuild": "has no update log"}),
     "a string version": SetUp(
         schema=[('name="_version_" type="plong"', 'name="_version_" type="string"')],
+        refused={"rebuild": "_version_, which is no long"},
+    ),
+    "no version": SetUp(
+        schema=[('name="_version_" type="plong"', 'name="no_version" type="plong"')],
+        config=NO_UPDATE_LOG,
         refused={"rebuild": "_version_, which is no long"},
     ),
     "no trees, and a classic schema": SetUp(

@@ -51,9 +51,9 @@ class Cloud:
             self.sandbox, Path(tempfile.mkdtemp(dir=self.tmp_path)), *args, **edits
         )
 
-    def create(self, *layout, name=None, xml="", schema=(), config=(), **params):
+    def create(self, *layout, name=None, xml="", schema=(), config=(), files=(), **params):
         """Returns a client for the collection."""
-        folder = self.config_with(xml, schema, config)
+        folder = self.config_with(xml, schema, config, files)
         self.sandbox.create_collection(name or self.name, *layout, config_dir=folder, **params)
         return self.connect(name)
 

@@ -24,7 +24,7 @@ def slim_config(sandbox, folder):
     return folder
 
 
-def edited_config(sandbox, folder, xml="", schema=(), config=()):
+def edited_config(sandbox, folder, xml="", schema=(), config=(), files=()):
     """A slim copy with `xml` added, and other edits. It makes no soft commits by itself."""
     folder = slim_config(sandbox, folder)
     config = [("</config>", f"{xml}</config>"), ("autoSoftCommit>", "unusedSoftCommit>"), *config]
@@ -35,6 +35,8 @@ def edited_config(sandbox, folder, xml="", schema=(), config=()):
             text = text.replace(old, new)
         (folder / name).write_text(text)
     (folder / "rates.xml").write_text('<currencyConfig version="1.0"><rates/></currencyConfig>')
+    for name, text in dict(files).items():
+        (folder / name).write_text(text)
     if "ClassicIndexSchemaFactory" in (folder / "solrconfig.xml").read_text():
         (folder / "managed-schema.xml").rename(folder / "schema.xml")
     return folder
