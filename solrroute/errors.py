@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeVar
 
 from solrroute.pysolr_types import SolrError
@@ -125,6 +126,11 @@ class ConfigurationError(SolrRouteError, ValueError):
 
 class SandboxError(SolrRouteError):
     """A local server could not be installed, started or set up."""
+
+
+def check_above_zero(name: str, value: object) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Real) and float(value) > 0):
+        raise ConfigurationError(f"{name} must be a number above 0, not {value!r}.")
 
 
 def lasting(error: E) -> E:

@@ -1,10 +1,13 @@
 """Facets for `find`: counts of what a search matches, by value, by range or by query."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
+import orjson
+
+from solrroute.errors import ConfigurationError
 from solrroute.indexing.values import plain
 from solrroute.query import Query, field_name, only_field
 
@@ -12,6 +15,7 @@ __all__ = ["Bucket", "Facet", "FacetResult", "queries", "ranges", "stats", "term
 
 _STATISTICS = {"count": "countvals", "min": "min", "max": "max", "sum": "sum", "mean": "avg"}
 _ORDERS = {"count": "count desc", "value": "index asc"}
+_MOST_BUCKETS = 100_000
 
 Typed = Callable[[str, Any], Any]  # gives a field's value as Python's type
 
@@ -120,32 +124,106 @@ def stats(field: str, *, multi_select: bool = False) -> Facet:
     return Facet("stats", field_name(field), {}, None, multi_select)
 
 
-def request_for(
-    facets: Mapping[str, Facet] | None, filtered: Sequence[str | None]
-) -> dict[str, Any]:
-    """Solr's `json.facet`. The filter at each place in `filtered` is tagged `t` and that number.
+class FacetRequest:
+    """Solr's `json.facet`, and the parameters that it refers to.
 
-    Facets go by their numbers, as Solr gives names such as `count` a meaning.
+    Facets go by their numbers, as Solr gives names such as `count` a meaning. The filter at each
+    place in `filtered` is tagged `t` and that number, and the query is tagged `q`.
     """
-    request: dict[str, Any] = {"processEmpty": True}
-    for number, facet in enumerate((facets or {}).values()):
-        own = [f"t{at}" for at, name in enumerate(filtered) if name and name == facet._field]
-        shared: dict[str, Any] = {"type": "query", "q": "*:*", "processEmpty": True}
-        shared |= {"domain": {"excludeTags": own}} if own and facet._is_multi_select else {}
-        inner = request_for(facet._inner, filtered)
-        del inner["processEmpty"]
-        if facet._kind == "stats":
-            inner = {f"s_{name}": f"{of}({facet._field})" for name, of in _STATISTICS.items()}
-        elif facet._kind == "query":
-            each = {"type": "query", "processEmpty": True, "facet": inner}
-            inner = {
-                f"q{at}": {**each, "q": str(q)} for at, q in enumerate(facet._settings.values())
-            }
-        else:
-            del shared["q"]
-            shared |= {"type": facet._kind, "field": facet._field, **facet._settings}
-        request[f"f{number}"] = {**shared, "facet": inner}
-    return request
+
+    def __init__(
+        self,
+        facets: Mapping[str, Facet],
+        filtered: Sequence[str | None],
+        queries_without: Mapping[str | None, str],
+        shards: int,
+    ) -> None:
+        """`queries_without` has the query without the filters on a field, where that differs."""
+        self._facets, self._filtered, self._queries_without = facets, filtered, queries_without
+        self._shards, self._widening = shards, dict[int, int]()  # by the identity of a facet
+
+    def params(self) -> dict[str, str]:
+        params: dict[str, str] = {}
+        request = {"processEmpty": True, **self._entries(self._facets, params)}
+        return {**params, "json.facet": orjson.dumps(request).decode()}
+
+    def widen_if_unsure(self, found: Mapping[str, Any]) -> bool:
+        """Returns whether to ask again, as a commonest value may be missing from the response."""
+        unsure = {id(facet): facet for facet in self._unsure(self._facets, found)}
+        for key, facet in unsure.items():
+            if self._asked_of(facet) >= _MOST_BUCKETS:
+                raise ConfigurationError(
+                    f"Solr cannot tell the commonest values of {facet._field!r} over its shards, "
+                    f'as over {_MOST_BUCKETS:,} are about as common. Give order="value".'
+                )
+            self._widening[key] = 10 * self._widening.get(key, 1)
+        return bool(unsure)
+
+    def _entries(
+        self, facets: Mapping[str, Facet] | None, params: dict[str, str]
+    ) -> dict[str, Any]:
+        entries = {}
+        for number, facet in enumerate((facets or {}).values()):
+            entry: dict[str, Any] = {"type": "query", "q": "*:*", "processEmpty": True}
+            inner = self._entries(facet._inner, params)
+            if facet._kind == "stats":
+                # Only a parameter can give a function a name such as `unit-price`.
+                params[name := f"solrroute.field{len(params)}"] = facet._field or ""
+                inner = {f"s_{label}": f"{of}(${name})" for label, of in _STATISTICS.items()}
+            elif facet._kind == "query":
+                each, queries = entry | {"facet": inner}, facet._settings.values()
+                inner = {f"q{at}": {**each, "q": str(query)} for at, query in enumerate(queries)}
+            else:
+                del entry["q"]
+                entry |= {"type": facet._kind, "field": facet._field, **facet._settings}
+                entry |= {"limit": asked} if (asked := self._asked_of(facet)) else {}
+            entries[f"f{number}"] = {**entry, **self._domain(facet), "facet": inner}
+        return entries
+
+    def _domain(self, facet: Facet) -> dict[str, Any]:
+        own = [f"t{at}" for at, name in enumerate(self._filtered) if name and name == facet._field]
+        if not (own and facet._is_multi_select):
+            return {}
+        if query := self._queries_without.get(facet._field):
+            return {"domain": {"excludeTags": [*own, "q"], "filter": query}}
+        return {"domain": {"excludeTags": own}}
+
+    def _asked_of(self, facet: Facet) -> int:
+        """How many buckets to ask for, to be sure of the commonest. 0 if that is no question."""
+        limit = facet._settings["limit"] if facet._kind == "terms" else 0
+        if self._shards == 1 or limit <= 0 or facet._settings["sort"] != _ORDERS["count"]:
+            return 0
+        first = limit * min(self._shards + 1, 10) + 10
+        return max(min(first * self._widening.get(id(facet), 1), _MOST_BUCKETS), limit + 1)
+
+    def _unsure(
+        self, facets: Mapping[str, Facet] | None, found: Mapping[str, Any]
+    ) -> Iterator[Facet]:
+        """No shard has an unlisted value more often than the last one that is listed is in all."""
+        for number, facet in enumerate((facets or {}).values()):
+            buckets = (own := found.get(f"f{number}", {})).get("buckets", ())
+            if (asked := self._asked_of(facet)) and len(buckets) >= asked:
+                least_shown = buckets[facet._settings["limit"] - 1]["count"]
+                if least_shown < self._shards * buckets[-1]["count"]:
+                    yield facet
+            for _, bucket in _buckets(facet, own) if facet._inner else ():
+                yield from self._unsure(facet._inner, bucket)
+
+
+def counted_fields(facets: Mapping[str, Facet]) -> set[str]:
+    """Those whose values have to be read for each document."""
+    return {f._field for f in _each_facet(facets) if f._field and f._kind in ("terms", "stats")}
+
+
+def multi_select_fields(facets: Mapping[str, Facet]) -> set[str]:
+    return {each._field for each in _each_facet(facets) if each._field and each._is_multi_select}
+
+
+def _each_facet(facets: Mapping[str, Facet] | None) -> Iterator[Facet]:
+    """With those that are nested."""
+    for facet in (facets or {}).values():
+        yield facet
+        yield from _each_facet(facet._inner)
 
 
 def results_of(
@@ -164,13 +242,24 @@ def _result(facet: Facet, found: Mapping[str, Any], typed: Typed) -> FacetResult
             return FacetResult(stats=dict.fromkeys(_STATISTICS) | {"count": 0, "sum": 0})
         values = {key: found.get(f"s_{key}") for key in _STATISTICS}
         return FacetResult(stats=values | {key: typed(name, values[key]) for key in ("min", "max")})
-    if facet._kind == "query":
-        listed = [(label, found.get(f"q{at}", {})) for at, label in enumerate(facet._settings)]
-    else:
-        listed = [(typed(name, each["val"]), each) for each in found.get("buckets", ())]
+    is_labelled = facet._kind == "query"
     return FacetResult(
         [
-            Bucket(v, each.get("count", 0), results_of(facet._inner, each, typed))
-            for v, each in listed
+            Bucket(
+                v if is_labelled else typed(name, v),
+                each.get("count", 0),
+                results_of(facet._inner, each, typed),
+            )
+            for v, each in _buckets(facet, found)
         ]
     )
+
+
+def _buckets(facet: Facet, found: Mapping[str, Any]) -> list[tuple[Any, Mapping[str, Any]]]:
+    """Those to show, each with its value or label."""
+    if facet._kind == "query":
+        return [(label, found.get(f"q{at}", {})) for at, label in enumerate(facet._settings)]
+    limit = facet._settings.get("limit", -1)
+    return [
+        (each["val"], each) for each in found.get("buckets", [])[: None if limit < 0 else limit]
+    ]

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
+import solrroute.typed_words as typed_words
 from solrroute.indexing.values import is_many, plain, text_of
 
 __all__ = [
@@ -25,20 +27,14 @@ __all__ = [
 ]
 
 _NOTHING = "(-*:*)"
-_MOST_WORDS, _MOST_CHARS = 32, 500  # of a visitor's text
-# Solr takes 1,024 clauses. It makes one for each field of each token, and in some scripts each
-# character is a token.
-_MOST_CLAUSES = 600
-_TOKEN = re.compile(r"[^\W\d_\u0e00-\U0010ffff]+|\d+|[\u0e00-\U0010ffff]")
-_LONG_LIST = 256
+LONG_LIST = 256
 
-_ONLY_WORDS = "uf=-* lowercaseOperators=false q.op=OR sow=true mm.autoRelax=true"
+Kind = Literal["", "raw", "text", "knn", "long list"]  # of a single clause that needs care
 
 _FIELD = re.compile(r"(?!(?:_query_|_val_|AND|OR|NOT)\Z)\w[\w.-]*")
 # Within quotes, these could end the value, begin a macro, or be changed on the way by XML.
 _SPECIAL = re.compile("[\"'\\\\{}\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _NOT_A_LETTER = re.compile(r"[^\w\U00010000-\U0010ffff]|\A(?=AND\Z|OR\Z|NOT\Z).")
-_EDISMAX_SYNTAX = re.compile(r"[\\+\-!():^\[\]\"{}~*?|&/;]|\A(?=AND\Z|OR\Z|NOT\Z)")
 _GROUP = re.compile(r'\\.|"(?:\\.|[^"\\])*"|\([^()]*\)|[\[{][^\]}]*[\]}]')
 _ONLY_NEGATIONS = re.compile(r"\s*((-|!|NOT\s+)\S+(\s+(AND|OR|&&|\|\|))?(\s+|\Z))+")
 
@@ -50,11 +46,14 @@ class Query:
     `a & b` matches what both do, `a | b` what either does, and `~a` all that `a` does not.
     """
 
-    _operator: str  # of a combination; a single clause has "", and a search for neighbours "knn"
+    _operator: str  # of a combination; a single clause has ""
     _text: str = ""
     _parts: tuple["Query", ...] = ()
     _field: str | None = None
     _alone: str = ""  # its text as a whole query, if that is not the same
+    _kind: Kind = ""
+    _top_k: int = 0
+    _only: str = ""  # for a search for neighbours, a clause that they have to match afterwards
 
     def __and__(self, other: "Query") -> "Query":
         return self._joined("and", other) if isinstance(other, Query) else NotImplemented
@@ -70,7 +69,7 @@ class Query:
         return Query("boost", _weight(factor), (self,))
 
     def __str__(self) -> str:
-        return self._as_text if self._parts else self._alone or self._text
+        return self._as_text if self._parts or self._only else self._alone or self._text
 
     def __repr__(self) -> str:
         return f"<Query {self}>"
@@ -83,9 +82,13 @@ class Query:
         return _clause(self, ())
 
     @cached_property
+    def _kinds(self) -> frozenset[str]:
+        return frozenset({self._kind}).union(*(part._kinds for part in self._parts))
+
+    @cached_property
     def _has_knn(self) -> bool:
         inner = () if self._operator == "not" else self._parts
-        return self._operator == "knn" or any(part._has_knn for part in inner)
+        return self._kind == "knn" or any(part._has_knn for part in inner)
 
     def _joined(self, operator: str, other: "Query") -> "Query":
         sides = [each._parts if each._operator == operator else (each,) for each in (self, other)]
@@ -105,21 +108,22 @@ def term(field: str, value: Any) -> Query:
 def any_of(field: str, values: Iterable[Any]) -> Query:
     """The field has one of these values. With none, it matches nothing.
 
-    A list of more than 256 is for fields that are not analysed, such as ids, tags and numbers.
+    For a field of analysed text, a search refuses a list of more than 256.
     """
     if not is_many(values):
         raise TypeError(f"any_of takes a list of values, not {type(values).__name__}.")
     field, listed = field_name(field), [*dict.fromkeys(map(_text, values))]
-    if len(listed) <= _LONG_LIST:
-        clause = f"{field}:({' OR '.join(map(quoted, listed))})" if listed else _NOTHING
-    else:  # only of bare values in a filter does Solr make one set, which has no limit
-        bare = (_NOT_A_LETTER.sub(_code, value) or '""' for value in listed)
-        clause = f"filter({field}:({' OR '.join(bare)}))"
-    return Query("", clause, _field=field)
+    kind: Kind = "long list" if len(listed) > LONG_LIST else ""
+    return Query("", _one_of(field, listed), _field=field, _kind=kind)
 
 
 def between(field: str, low: Any = None, high: Any = None) -> Query:
-    """The field has a value from `low` to `high`, both included. None leaves that end open."""
+    """The field has a value from `low` to `high`, both included. None leaves that end open.
+
+    A `date` as the high end includes the whole of that day, in UTC.
+    """
+    if isinstance(high, date) and not isinstance(high, datetime):
+        high = datetime.combine(high, time(23, 59, 59, 999_000))
     ends = ["*" if end is None else quoted(end) for end in (low, high)]
     if ends[1] == '""':  # a range would take that for two quotation marks
         return any_of(field, [""] if ends[0] in ("*", '""') else [])
@@ -152,26 +156,36 @@ def text(
 ) -> Query:
     """Whatever a visitor typed, as plain words to look for in these fields, with their weights.
 
-    It matches any of the words, the best matches first, unless you ask for `all_words`. Only the
-    first 32 words and 500 characters count, or fewer for many fields. With none it matches nothing.
+    It matches any of the words, the best matches first, unless you ask for `all_words`. With no
+    word it matches nothing. A text that is too long for Solr raises `ConfigurationError`.
     """
     listed = [fields] if isinstance(fields, str) else fields
     weights = listed if isinstance(listed, Mapping) else dict.fromkeys(listed, 1)
     if not weights:
         raise ValueError("text() needs a field to look in.")
     in_fields = " ".join(f"{field_name(name)}^{_weight(each)}" for name, each in weights.items())
-    readable = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", typed.strip()[:_MOST_CHARS])
-    for token in list(_TOKEN.finditer(readable))[max(_MOST_CLAUSES // len(weights), 1) :][:1]:
-        readable = readable[: token.start()]
-    words = [_EDISMAX_SYNTAX.sub(r"\\\g<0>", each) for each in readable.split()[:_MOST_WORDS]]
-    if not words:
-        return Query("", _NOTHING)
-    settings = f"{_ONLY_WORDS} mm={100 * all_words}%"
-    return Query("", f"({{!edismax qf='{in_fields}' {settings} v={local(' '.join(words))}}})")
+    if not (words := typed_words.words_of(typed, len(weights), all_words=all_words)):
+        return Query("", _NOTHING, _kind="text")
+
+    def edismax(settings: str, syntax: str) -> str:
+        return (
+            f"({{!edismax qf='{in_fields}' {typed_words.ONLY_WORDS} {settings} v={local(syntax)}}})"
+        )
+
+    # Word by word, Solr misses a synonym of several words. Otherwise it can miss a string field.
+    plain_words = typed_words.escaped(words)
+    clause = (
+        f"({edismax('sow=true mm=0', plain_words)} OR {edismax('sow=false mm=0', plain_words)})^0.5"
+    )
+    if all_words and len(words) > 1:
+        in_any = edismax("sow=true mm=0", typed_words.each_required(words, len(weights)))
+        in_one = edismax("sow=false mm=100%", plain_words)
+        clause = f"+({clause} OR {_NOTHING}) +({in_any} OR {in_one})^=0"
+    return Query("", f"({clause})", _kind="text")
 
 
 def knn(field: str, values: Iterable[float], top_k: int = 10) -> Query:
-    """The `top_k` documents in each shard whose vectors are nearest to this one.
+    """The `top_k` documents whose vectors are nearest to this one.
 
     What is joined to it with `&`, like the filters of a search, applies before they are chosen.
     """
@@ -181,7 +195,7 @@ def knn(field: str, values: Iterable[float], top_k: int = 10) -> Query:
     if not (isinstance(top_k, int) and top_k > 0):
         raise ValueError(f"top_k must be a whole number above 0, not {top_k!r}.")
     settings = f"f={field_name(field)} topK={top_k:d} v='[{','.join(map(repr, numbers))}]'"
-    return Query("knn", settings, _field=field, _alone=f"{{!knn {settings}}}")
+    return Query("", settings, (), field, f"{{!knn {settings}}}", "knn", top_k)
 
 
 def raw(syntax: str) -> Query:
@@ -193,14 +207,48 @@ def raw(syntax: str) -> Query:
         outline = shorter
     # Within another query, Solr subtracts these from nothing.
     whole = f"*:* {syntax}" if _ONLY_NEGATIONS.fullmatch(outline) else syntax
-    return Query("", f"({{!query v={local(whole)}}})", _alone=syntax)
+    return Query("", f"({{!query v={local(whole)}}})", _alone=syntax, _kind="raw")
 
 
 def with_filters(query: Query, filters: Iterable[Query | str]) -> str:
     """Its text for a search with these filters, which any `knn` within has to be told of."""
-    if not (query._operator and query._has_knn):
+    if not query._has_knn:
         return str(query)
     return _clause(query, tuple(each if isinstance(each, Query) else raw(each) for each in filters))
+
+
+def has(query: Query, kind: Kind) -> bool:
+    """Whether a clause of this kind is anywhere in it."""
+    return kind in query._kinds
+
+
+def fields_in(query: Query, kind: Kind | None = None) -> Iterator[str]:
+    """Those that its clauses name, or its clauses of one kind."""
+    if query._field and kind in (None, query._kind):
+        yield query._field
+    for part in query._parts:
+        yield from fields_in(part, kind)
+
+
+def knn_clauses(query: Query, filters: Iterable[Query]) -> list[tuple[str, int]]:
+    """The text and the `top_k` of each search for neighbours in it."""
+    found = []
+
+    def note(leaf: Query, before: tuple[Query, ...]) -> Query:
+        found.append((_clause(leaf, before), leaf._top_k))
+        return leaf
+
+    _with_each_knn(query, tuple(filters), note)
+    return found
+
+
+def among(query: Query, filters: Iterable[Query], key: str, ids: Mapping[str, list[Any]]) -> Query:
+    """The same, but each of its `knn_clauses` matches only the ids that are given for it."""
+
+    def narrowed(leaf: Query, before: tuple[Query, ...]) -> Query:
+        return replace(leaf, _only=_one_of(key, list(map(_text, ids[_clause(leaf, before)]))))
+
+    return _with_each_knn(query, tuple(filters), narrowed)
 
 
 def only_field(query: Query) -> str | None:
@@ -245,23 +293,48 @@ def local(value: str) -> str:
 
 def _clause(query: Query, filters: tuple[Query, ...]) -> str:
     """Its text within another query. Solr's operators have no precedence, so all is bracketed."""
-    parts = query._parts
+    inner = _filters_within(query, filters)
+    parts = [_clause(part, inner) for part in query._parts]
     match query._operator:
         case "and":
-            if query._has_knn:
-                filters += tuple(part for part in parts if not part._has_knn)
             # Solr drops a clause whose text has no word, which would widen what is left.
-            return f"({' '.join(f'+({_clause(part, filters)} OR {_NOTHING})' for part in parts)})"
+            return f"({' '.join(f'+({part} OR {_NOTHING})' for part in parts)})"
         case "or":
-            return f"({' OR '.join(_clause(part, filters) for part in parts)})"
+            return f"({' OR '.join(parts)})"
         case "not":
-            return f"(+*:* -{_clause(parts[0], ())})"
+            return f"(+*:* -{parts[0]})"
         case "boost":
-            return f"({_clause(parts[0], filters)})^{query._text}"
-        case "knn":
-            before = "".join(f" preFilter={local(str(each))}" for each in filters)
-            return f"({{!knn {query._text}{before}}})"
-    return query._text
+            return f"({parts[0]})^{query._text}"
+    if query._kind != "knn":
+        return query._text
+    before = "".join(f" preFilter={local(str(each))}" for each in filters)
+    nearest = f"({{!knn {query._text}{before}}})"
+    return f"(+{nearest} +({query._only})^=0)" if query._only else nearest
+
+
+def _filters_within(query: Query, filters: tuple[Query, ...]) -> tuple[Query, ...]:
+    """What applies before a search for neighbours among its parts."""
+    if query._operator == "and" and query._has_knn:
+        return filters + tuple(part for part in query._parts if "knn" not in part._kinds)
+    return () if query._operator == "not" else filters
+
+
+def _with_each_knn(
+    query: Query, filters: tuple[Query, ...], change: Callable[[Query, tuple[Query, ...]], Query]
+) -> Query:
+    if query._kind == "knn":
+        return change(query, filters)
+    inner = _filters_within(query, filters)
+    parts = (_with_each_knn(p, inner, change) if "knn" in p._kinds else p for p in query._parts)
+    return replace(query, _parts=tuple(parts))
+
+
+def _one_of(field: str, values: Sequence[str]) -> str:
+    if len(values) <= LONG_LIST:
+        return f"{field}:({' OR '.join(map(quoted, values))})" if values else _NOTHING
+    # Only of bare values in a filter does Solr make one set, which has no limit.
+    bare = (_NOT_A_LETTER.sub(_code, value) or '""' for value in values)
+    return f"filter({field}:({' OR '.join(bare)}))"
 
 
 def _on(field: str, condition: str) -> Query:

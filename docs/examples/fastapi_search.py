@@ -66,7 +66,7 @@ async def search(
     except solrroute.UnavailableError as error:
         raise HTTPException(503, "Search is unavailable.") from error
     except solrroute.ConfigurationError as error:
-        raise HTTPException(400, str(error)) from error  # such as a damaged cursor
+        raise HTTPException(400, str(error)) from error  # a damaged cursor, or too long a text
     return {
         "total": page.total,
         "films": [

@@ -35,7 +35,7 @@ from solrroute.drivers import aio
 from solrroute.drivers.observing import CallRecorder
 from solrroute.drivers.runner import CallSettings
 from solrroute.http.aio import AdapterPerLoop
-from solrroute.indexing.frames import Table, as_stream
+from solrroute.indexing.frames import Table, as_stream, is_table
 from solrroute.indexing.options import IndexKeywords, with_failure_limit
 from solrroute.indexing.report import Delete, Report
 from solrroute.model.collection import Collection
@@ -178,24 +178,33 @@ class AsyncSolr(ClientBase[Cluster], Generic[R]):
     ) -> R:
         """Find documents like the first that matches `q`, judging by the fields in `mltfl`.
 
-        Solr's handler looks in one shard only, so on several this gives a `RuntimeWarning`.
+        The match's own shard judges which of its words are telling, and all shards are searched.
         """
         operation: Operation[R] = reading.more_like_this(self._context(), q, mltfl, handler, kwargs)
         return await self._run("more_like_this", operation)
 
     @overload
-    async def get(self, id: Id, *, route: Any = None, **params: Any) -> Document | None: ...
+    async def get(
+        self, id: Id, *, route: Any = None, into: None = None, **params: Any
+    ) -> Document | None: ...
+    @overload
+    async def get(self, id: Id, *, route: Any = None, into: type[T], **params: Any) -> T | None: ...
     @overload
     async def get(
-        self, id: Iterable[Any], *, route: Any = None, **params: Any
+        self, id: Iterable[Any], *, route: Any = None, into: None = None, **params: Any
     ) -> list[Document]: ...
-    async def get(self, id: Any, *, route: Any = None, **params: Any) -> Any:
+    @overload
+    async def get(
+        self, id: Iterable[Any], *, route: Any = None, into: type[T], **params: Any
+    ) -> list[T]: ...
+    async def get(self, id: Any, *, route: Any = None, into: Any = None, **params: Any) -> Any:
         """The latest version of a document, committed or not; None if there is none.
 
         For several ids, it returns those that it finds, in that order. `route` is the value that
         selects the shard, where the id does not; for a child document, it is its root's id.
+        `into` is a class for the documents, as for `find`.
         """
-        return await self._run("get", reading.get(self._context(), id, route, params))
+        return await self._run("get", finding.get(self._context(), id, route, into, params))
 
     @overload
     async def find(
@@ -256,7 +265,9 @@ class AsyncSolr(ClientBase[Cluster], Generic[R]):
                 async for document in documents:
                     await indexer.add(document)
             else:
-                for document in as_stream(documents):
+                if is_table(documents):
+                    await indexer._prepare()
+                for document in as_stream(documents, indexer._bulk.destination):
                     await indexer.add(document)
         return indexer.report
 

@@ -24,11 +24,12 @@ class AsyncIndexer(IndexerBase[AsyncAlarm]):
     """
 
     _alarm_type = AsyncAlarm
-    _adds = 0
+    _adds = _preparing = 0
 
     def _start_coordinator(self, alarm: AsyncAlarm) -> None:
         _start(_coordinate(self._run, self._bulk, alarm), self._bulk.finish)
-        when_collected(self, self._bulk.pipeline.request_close)
+        when_collected(self, self._bulk.close_unasked)
+        self._turn = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
@@ -53,9 +54,8 @@ class AsyncIndexer(IndexerBase[AsyncAlarm]):
             ClosedError: The indexer or its client is closed.
         """
         bulk = self._bulk
-        if bulk.must_prepare():
-            with bulk.preparation() as operation:
-                await self._run("", operation)
+        if bulk.must_prepare() or (self._preparing and not bulk.is_callback()):
+            await self._prepare()
         self._adds += 1
         if bulk.pipeline.offer(bulk.encoder, document, token):
             await self._wait_until(bulk.has_room)
@@ -90,6 +90,19 @@ class AsyncIndexer(IndexerBase[AsyncAlarm]):
         """
         await self._end(None)
 
+    async def _prepare(self) -> None:
+        """Tasks take turns, so that none overtakes one that called `add` before it."""
+        self._preparing += 1
+        try:
+            async with self._turn:
+                if self._bulk.must_flush_first():
+                    await self._wait_until(self._bulk.begin_flush())
+                if self._bulk.must_prepare():
+                    with self._bulk.preparation() as operation:
+                        await self._run("", operation)
+        finally:
+            self._preparing -= 1
+
     async def _end(self, error: BaseException | None) -> None:
         try:
             if has_ended := self._bulk.begin_ending(error):
@@ -121,8 +134,15 @@ def _start(work: Coroutine[Any, Any, None], then: WhenDone) -> None:
 
 async def _coordinate(run: Run, bulk: Bulk, alarm: AsyncAlarm) -> None:
     bulk.start()
+    was_cancelled = False
     while (wait := bulk.step(lambda work, then: _start(run("index", work), then))) is not None:
-        await asyncio.sleep(0)  # a task that a callback made gets to add before the end
-        await alarm.wait(wait)
+        try:
+            await asyncio.sleep(0)  # a task that a callback made gets to add before the end
+            await alarm.wait(wait)
+        except asyncio.CancelledError:
+            if was_cancelled:
+                raise
+            was_cancelled = True  # as by `asyncio.run`, which then waits for this task
+            bulk.close_unasked()
     if commit := bulk.commit():
         await run("", commit)

@@ -45,9 +45,14 @@ def create(
     Example: solrroute create zk1:2181/solr books_v1 --shards 2 --replicas 2 --config-dir conf
     """
     params = dict(key_values(param or []))
+    if taken := sorted(
+        params.keys() & {"name", "replicas", "configset", *(["shards"] if shards else [])}
+    ):
+        raise typer.BadParameter(f"{taken[0]} has an argument of its own", param_hint="--param")
+    layout = params.pop("shards").split(",") if "shards" in params else shards or 1
     with open_cluster(source, timeout) as cluster:
         configset = _uploaded(cluster, config_dir, configset or collection, overwrite) or configset
-        cluster.admin.create_collection(collection, shards or 1, replicas, configset, **params)
+        cluster.admin.create_collection(collection, layout, replicas, configset, **params)
     say(f"Created {collection}")
 
 

@@ -2,10 +2,11 @@
 
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from solrroute import SolrRouteError
+from solrroute import SolrRouteError, __version__
 from solrroute.cli import (
     admin,
     demo,
@@ -18,7 +19,7 @@ from solrroute.cli import (
     status,
     watch,
 )
-from solrroute.cli.output import printable
+from solrroute.cli.output import printable, say
 
 app = typer.Typer(
     help=(
@@ -30,6 +31,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"solrroute {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
 for verb in (
     status.status,
     watch.watch,

@@ -58,6 +58,9 @@ def index(
         list[str] | None,
         typer.Option(metavar="COLUMN=SEPARATOR", help="A column with several values in a cell."),
     ] = None,
+    atomic: Annotated[
+        bool, typer.Option("--atomic", help='Take JSON such as {"set": 1} for an atomic update.')
+    ] = False,
     param: Params = None,
     as_json: AsJson = False,
     timeout: Timeout = 60,
@@ -76,7 +79,9 @@ def index(
     with open_cluster(source, timeout) as cluster, contextlib.closing(_Tally(rejects)) as tally:
         solr = cluster.client(collection, timeout=timeout)
         fetch_schema = partial(solr.request, "GET", "schema", params=_AS_JSON)
-        reader = Reader(lambda: fetch_schema()["schema"], file_format, separators)
+        reader = Reader(
+            lambda: fetch_schema()["schema"], file_format, separators, has_updates=atomic
+        )
         for file in filter(Path.is_file, files):
             _check_before_sending(file, reader)
         limit = None if max_failures < 0 else max_failures
@@ -91,6 +96,8 @@ def index(
                         # A record with a problem fails in the indexer, and is counted there.
                         document: Any = None if record.problem else record.document
                         indexer.add(document, token=record)
+            if reader.has_met_commit and not commit:
+                solr.commit(params=options["params"])
         except BaseException:
             if commit:
                 note("Indexing stopped early, so --commit was skipped or did not finish.")
@@ -145,9 +152,7 @@ class _Tally:
             return
         record: Record = outcome.token
         if not outcome.reason.startswith("Not applied, because"):  # the final error says why
-            is_stale = "HTTP 409" in outcome.reason and "_version_" in (record.document or ())
-            advice = " Remove its _version_ to store it anyway." * is_stale
-            note(f"{record.file}:{record.line}: {record.problem or outcome.reason}{advice}")
+            note(f"{record.file}:{record.line}: {record.problem or outcome.reason}")
         if outcome.status not in self.files:
             self.files[outcome.status] = _new_file(self._wanted[outcome.status])
         if record.text:

@@ -54,7 +54,7 @@ class AdminBase:
 
         def indexer_for(collection: str, key: str) -> Any:
             client = self._cluster.client(collection, unique_key=key, **options)
-            return client.indexer(max_failures=0, commit=False)
+            return client._indexer_of_a_copy()
 
         znodes = cast(Runtime, settings.target).source.znodes
         runner = Runner(context, settings, indexer_for, znodes).with_options(always_commit=None)

@@ -129,22 +129,33 @@ class Solr(ClientBase[Cluster], ClosesOnExit, pysolr_types.Solr, Generic[R]):
     def more_like_this(self, q: Any, mltfl: Any, handler: Handler = "mlt", **kwargs: Any) -> R:
         """Find documents like the first that matches `q`, judging by the fields in `mltfl`.
 
-        Solr's handler looks in one shard only, so on several this gives a `RuntimeWarning`.
+        The match's own shard judges which of its words are telling, and all shards are searched.
         """
         operation: Operation[R] = reading.more_like_this(self._context(), q, mltfl, handler, kwargs)
         return self._run("more_like_this", operation)
 
     @overload
-    def get(self, id: Id, *, route: Any = None, **params: Any) -> Document | None: ...
+    def get(
+        self, id: Id, *, route: Any = None, into: None = None, **params: Any
+    ) -> Document | None: ...
     @overload
-    def get(self, id: Iterable[Any], *, route: Any = None, **params: Any) -> list[Document]: ...
-    def get(self, id: Any, *, route: Any = None, **params: Any) -> Any:
+    def get(self, id: Id, *, route: Any = None, into: type[T], **params: Any) -> T | None: ...
+    @overload
+    def get(
+        self, id: Iterable[Any], *, route: Any = None, into: None = None, **params: Any
+    ) -> list[Document]: ...
+    @overload
+    def get(
+        self, id: Iterable[Any], *, route: Any = None, into: type[T], **params: Any
+    ) -> list[T]: ...
+    def get(self, id: Any, *, route: Any = None, into: Any = None, **params: Any) -> Any:
         """The latest version of a document, committed or not; None if there is none.
 
         For several ids, it returns those that it finds, in that order. `route` is the value that
         selects the shard, where the id does not; for a child document, it is its root's id.
+        `into` is a class for the documents, as for `find`.
         """
-        return self._run("get", reading.get(self._context(), id, route, params))
+        return self._run("get", finding.get(self._context(), id, route, into, params))
 
     @overload
     def find(
@@ -213,6 +224,11 @@ class Solr(ClientBase[Cluster], ClosesOnExit, pysolr_types.Solr, Generic[R]):
     def indexer(self, **options: Unpack[IndexKeywords]) -> Indexer:
         """An `Indexer`, for sources that never end. That class describes the options."""
         return Indexer(self._handle, self._context, self._run, options)
+
+    def _indexer_of_a_copy(self) -> Indexer:
+        """A rebuild reads every value back, which also shows what an update chain does."""
+        options: IndexKeywords = {"max_failures": 0, "commit": False}
+        return Indexer(self._handle, self._context, self._run, options, checks_values=False)
 
     def get_session(self) -> requests.Session:
         """A requests session to customise. From here on the client sends through it."""

@@ -1,6 +1,8 @@
 """What the blocking and the asyncio indexer share. They differ only in how they wait."""
 
 import contextlib
+import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -13,6 +15,7 @@ from solrroute.concurrency.streams import Signal
 from solrroute.errors import ClosedError, SolrRouteError
 from solrroute.extras import needs_extra
 from solrroute.indexing.encoding import Encoder
+from solrroute.indexing.frames import Destination
 from solrroute.indexing.options import IndexKeywords, IndexOptions
 from solrroute.indexing.pipeline import Pipeline
 from solrroute.indexing.report import Report
@@ -20,6 +23,7 @@ from solrroute.model.snapshot import Snapshot
 from solrroute.operations.committing import commit_written
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation, just
+from solrroute.operations.followed_schema import FollowedSchema
 from solrroute.operations.writing import UpdateRequests, encoder_for
 
 A = TypeVar("A", Alarm, AsyncAlarm)
@@ -28,6 +32,8 @@ Run = Callable[[str, Operation[Any]], Any]  # a client's way to carry out an ope
 WhenDone = Callable[[BaseException | None], None]  # gets what the work raised, or None
 
 _LONGEST_WAIT = 3600.0
+
+_log = logging.getLogger("solrroute")
 
 # Set for a coordinator, with its thread. The tasks that its callbacks start inherit it.
 _coordinating: "ContextVar[tuple[Bulk, int] | None]" = ContextVar("coordinating", default=None)
@@ -42,15 +48,17 @@ class IndexerBase(Generic[A]):
         new_context: Callable[[], Context],
         run: Run,
         options: IndexKeywords,
+        *,
+        checks_values: bool = True,
     ) -> None:
         alarm = self._alarm_type()
-        self._run, self._bulk = run, Bulk(handle, new_context, options, alarm.ring)
+        self._run, self._bulk = run, Bulk(handle, new_context, options, alarm.ring, checks_values)
         self._start_coordinator(alarm)
 
     @property
     def report(self) -> Report:
         """The outcomes so far, without waiting for the documents that have none yet."""
-        return self._bulk.pipeline.outcomes.report
+        return self._bulk.pipeline.outcomes.tell()
 
     def _start_coordinator(self, alarm: A) -> None:
         """It must not refer to the indexer, so that one which is dropped can be closed."""
@@ -70,6 +78,7 @@ class Bulk:
         new_context: Callable[[], Context],
         keywords: IndexKeywords,
         wake_coordinator: Callable[[], None],
+        checks_values: bool,
     ) -> None:
         self._handle, self._new_context, self.runtime = handle, new_context, handle.runtime()
         options, context = IndexOptions(**keywords), new_context()
@@ -89,7 +98,9 @@ class Bulk:
         self._progressed = Signal()
         self.encoder: Encoder
         self._prepared_for: Snapshot | None = None
+        self._schema = FollowedSchema(is_wanted=checks_values)
         self._wants_commit = self._is_reported = self._is_finished = self._has_ended = False
+        self.was_interrupted = self._has_caller_at_end = self._ends_in_an_error = False
         self._display: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         self._shown = contextlib.ExitStack()
         if options.progress:
@@ -100,7 +111,18 @@ class Bulk:
     # For callers.
 
     def must_prepare(self) -> bool:
-        return self.runtime.state is not self._prepared_for or self._handle.closed
+        if self.runtime.state is not self._prepared_for or self._handle.closed:
+            return True
+        return self._schema.is_due(self.runtime.clock.now()) and not self.is_callback()
+
+    def must_flush_first(self) -> bool:
+        """Whether Solr is about to guess a field, against which later values have to be held."""
+        return self._schema.awaits_a_guess and not self.is_callback()
+
+    @property
+    def destination(self) -> Destination:
+        key = self.encoder.unique_key if self._prepared_for else None
+        return Destination(key, self._schema.checks.schema)
 
     @contextlib.contextmanager
     def preparation(self) -> Iterator[Operation[None]]:
@@ -108,7 +130,8 @@ class Bulk:
 
         def prepare() -> Operation[None]:
             state = self.runtime.state
-            self.encoder = yield from encoder_for(self._new_context())
+            checks = yield from self._schema.current(self._new_context(), self.is_callback())
+            self.encoder = yield from encoder_for(self._new_context(), checks=checks)
             self._prepared_for = state
 
         try:
@@ -154,12 +177,14 @@ class Bulk:
         """
         if error is None and self._has_ended:
             return None
+        self._has_caller_at_end, self._ends_in_an_error = True, error is not None
         if error is None:
             self._wants_commit = True
         elif not isinstance(error, Exception | GeneratorExit):
             # Other callers get an error of ours, since nobody interrupted them.
             closed = ClosedError(f"The indexer was closed by {type(error).__name__}.")
             self.pipeline.stop(closed, abort=True)
+            self.was_interrupted = True
         self.pipeline.request_close()
         return lambda: self._is_finished if error is None else self._is_reported
 
@@ -172,7 +197,7 @@ class Bulk:
             self.reporting(error)
 
     def reporting(self, error: BaseException) -> BaseException:
-        report = vars(error)["report"] = self.pipeline.outcomes.report
+        report = vars(error)["report"] = self.pipeline.outcomes.tell()
         if error is self.pipeline.error and isinstance(error, SolrRouteError):
             error.not_applied = tuple(outcome.id for outcome in report.failed)
             error.unknown = tuple(outcome.id for outcome in report.unknown)
@@ -207,6 +232,26 @@ class Bulk:
             with self._shown:
                 if error:
                     self.pipeline.abandon(error)
+            self._say_what_nobody_knows()
         finally:
             self._is_reported = self._is_finished = True
             self._progressed.fire()
+
+    def close_unasked(self) -> None:
+        """For an indexer that was dropped, or left open by a program that is ending."""
+        if not self._has_caller_at_end:
+            self._wants_commit = True
+            self.pipeline.request_close()
+
+    def _say_what_nobody_knows(self) -> None:
+        error, is_unattended = self.pipeline.error, not self._has_caller_at_end
+        if not is_unattended and (error or self._ends_in_an_error):
+            return  # the caller gets an error, with the report
+        message = self.pipeline.outcomes.untold()
+        if error and not (message or getattr(error, "report", None)):
+            message = f"It stopped with {error!r}."
+        if message:
+            message = f"Not all was indexed into {self._handle.name!r}. {message}"
+            _log.warning("%s", message)
+            if is_unattended or not logging.getLogger().handlers:
+                print(f"solrroute: {message}", file=sys.stderr)

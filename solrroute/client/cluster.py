@@ -20,7 +20,7 @@ from solrroute.concurrency.process import ClosesOnExit, PerProcess
 from solrroute.concurrency.streams import observable
 from solrroute.drivers import blocking
 from solrroute.drivers.runner import CallSettings
-from solrroute.errors import ClosedError, SolrRouteError
+from solrroute.errors import ClosedError, SolrRouteError, check_above_zero
 from solrroute.http.credentials import Certificate, Credentials, FilePath, Tls
 from solrroute.model.collection import Collection
 from solrroute.model.events import Event
@@ -57,6 +57,8 @@ class ClusterBase(ClosesOnExit):
         registry_auth: tuple[str, str] | None = None,
         registry_tls: Tls | None = None,
     ) -> None:
+        if timeout is not None:
+            check_above_zero("timeout", timeout)
         credentials = Credentials(auth, token, verify, cert, session)
         zookeeper, registry = (session_timeout, zk_auth, zk_tls), (registry_auth, registry_tls)
         settings = ClusterSettings(source, credentials, rewrite_url, zookeeper, registry)

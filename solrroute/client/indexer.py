@@ -1,7 +1,9 @@
 """The blocking bulk indexer."""
 
 import _thread
+import contextlib
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import Context, copy_context
@@ -10,12 +12,13 @@ from typing import Any, Self
 
 from solrroute.client.bulk import Bulk, IndexerBase, Run, WhenDone
 from solrroute.concurrency.clock import Alarm
-from solrroute.concurrency.process import start_thread
+from solrroute.concurrency.process import is_exiting, start_thread
 from solrroute.errors import ClosedError
-from solrroute.indexing.frames import as_stream
+from solrroute.indexing.frames import as_stream, is_table
 from solrroute.indexing.report import Delete, Report
 from solrroute.operations.effects import Operation
 
+_LOOK_FOR_EXIT = 0.2  # seconds
 _FORKED = "This indexer belongs to the parent process. Open another after a fork."
 
 
@@ -48,10 +51,10 @@ class Indexer(IndexerBase[Alarm]):
     def _start_coordinator(self, alarm: Alarm) -> None:
         run, variables, self._pid = self._run, copy_context(), os.getpid()
         self._run = lambda method, operation: variables.copy().run(run, method, operation)
-        weakref.finalize(self, self._bulk.pipeline.request_close).atexit = False
+        weakref.finalize(self, self._bulk.close_unasked).atexit = False
         work = partial(_coordinate, self._run, self._bulk, alarm)
         # Starting a `Thread` waits on an `Event`, so even that is kept off the caller's thread.
-        _thread.start_new_thread(_start, (variables.copy(), work, self._bulk.finish))
+        _thread.start_new_thread(_start, (variables.copy(), work, self._bulk))
 
     def __enter__(self) -> Self:
         return self
@@ -110,11 +113,16 @@ class Indexer(IndexerBase[Alarm]):
         bulk, offer = self._bulk, self._bulk.pipeline.offer
         for document in documents:
             if bulk.must_prepare():
-                with bulk.preparation() as operation:
-                    self._run("", operation)
+                self._prepare()
             if offer(bulk.encoder, document, token) and not bulk.is_callback():
                 self._wait_until(bulk.has_room)
                 bulk.check()
+
+    def _prepare(self) -> None:
+        if self._bulk.must_flush_first():
+            self._wait_until(self._bulk.begin_flush())
+        with self._bulk.preparation() as operation:
+            self._run("", operation)
 
     def _end(self, error: BaseException | None) -> None:
         try:
@@ -142,15 +150,27 @@ class Indexer(IndexerBase[Alarm]):
 
 def index_all(indexer: Indexer, documents: Any) -> Report:
     with indexer:
-        indexer._add_each(as_stream(documents))
+        if is_table(documents):
+            indexer._prepare()
+        indexer._add_each(as_stream(documents, indexer._bulk.destination))
     return indexer.report
 
 
-def _start(variables: Context, work: Callable[[], None], then: WhenDone) -> None:
+def _start(variables: Context, work: Callable[[], None], bulk: Bulk) -> None:
     try:
-        start_thread("indexer", partial(variables.run, _do, work, then))
+        coordinator = start_thread("indexer", partial(variables.run, _do, work, bulk.finish))
     except RuntimeError as error:  # the process may have no more threads
-        then(error)
+        bulk.finish(error)
+    else:
+        with contextlib.suppress(RuntimeError):
+            start_thread("exit", partial(_close_at_exit, coordinator, bulk), holds_up_exit=True)
+
+
+def _close_at_exit(coordinator: threading.Thread, bulk: Bulk) -> None:
+    while coordinator.is_alive() and not bulk.was_interrupted:
+        if is_exiting():
+            bulk.close_unasked()
+        coordinator.join(_LOOK_FOR_EXIT)
 
 
 def _do(work: Callable[[], None], then: WhenDone) -> None:

@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 
 class ScanBase:
+    _yields_documents = True  # which `index` prefers to its rows as a table
     _reading: "Callable[[], Any] | None" = None  # a weak reference, so that a `break` ends it
 
     def __init__(

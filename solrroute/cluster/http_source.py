@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import orjson
@@ -25,7 +26,7 @@ from solrroute.http.credentials import Credentials
 from solrroute.model.builder import SnapshotBuilder
 from solrroute.model.parsing import Json, base_url_of
 from solrroute.model.snapshot import ALL_NAMES
-from solrroute.model.state import ConnectionState
+from solrroute.model.state import ConnectionState, plain_name
 from solrroute.operations.effects import just
 from solrroute.routing.handler_request import HandlerRequest
 from solrroute.routing.machine import Call
@@ -39,6 +40,9 @@ _SHORTEST_GAP = 0.25  # between polls, however many calls ask for a refresh
 # get its turn too.
 _REQUEST_TIMEOUTS = (0.5, 16.0)
 SETTLED_TIMEOUT = 4.0  # the least, once there is a snapshot to go on with
+_READING_KEPT_FOR = 2.0
+
+_FEW_COLLECTIONS = 3  # which are read one by one
 
 _log = logging.getLogger("solrroute")
 
@@ -47,6 +51,23 @@ class Reach(Protocol):
     credentials: Credentials  # the user may replace them
 
     def address(self, base_url: str) -> str: ...
+
+
+@dataclass
+class _Reading:
+    """
+    Attributes:
+        collections: All of them, for a caller who goes through all. Otherwise it is empty.
+    """
+
+    overview: Json
+    aliases: Json
+    taken_at: float
+    collections: Json = field(default_factory=dict)
+
+    def has_just_shown(self, names: Set[str]) -> bool:
+        is_recent = time.monotonic() - self.taken_at < _READING_KEPT_FOR
+        return is_recent and set(map(plain_name, names - {ALL_NAMES})) <= self.collections.keys()
 
 
 class HttpSource(Source):
@@ -69,6 +90,7 @@ class HttpSource(Source):
         self._last_used: list[str] = []
         self._learned: list[str] = []
         self._definitions: dict[str, Any] = {}
+        self._whole: _Reading | None = None
         self._all_due_at = 0.0
         self._timeout = _REQUEST_TIMEOUTS[0]
         self._wanted, self._urgent = threading.Event(), threading.Event()
@@ -119,23 +141,28 @@ class HttpSource(Source):
         # A poll for the sake of a new name does not read the other collections again.
         if time.monotonic() >= self._all_due_at:
             self._all_due_at, self._definitions = time.monotonic() + POLL_INTERVAL, {}
+            self._whole = None
         known, self._definitions = self._definitions, {}
-        names = self._interests.names()
-        overview = self._status(includeAll="false", liveNodes="true", clusterProperties="true")
-        builder = SnapshotBuilder(self._builder, overview["live_nodes"])
+        names, whole = self._interests.names(), self._whole
+        if not (whole and whole.has_just_shown(names)):
+            overview = self._status(includeAll="false", liveNodes="true", clusterProperties="true")
+            whole = _Reading(overview, self._ask("LISTALIASES"), time.monotonic())
+            if ALL_NAMES in names and len(names) > _FEW_COLLECTIONS:
+                whole.collections, self._whole = self._status(prs="true")["collections"], whole
+        builder = SnapshotBuilder(self._builder, whole.overview["live_nodes"])
         scheme = self._last_used[0].partition(":")[0]
-        builder.set_properties(overview.get("properties") or {}, scheme)
+        builder.set_properties(whole.overview.get("properties") or {}, scheme)
         self._learned = sorted(base_url_of(name, builder.url_scheme) for name in builder.live_nodes)
-        listed = self._ask("LISTALIASES")
         aliases = {
-            "collection": listed.get("aliases"),
-            "collection_metadata": listed.get("properties"),
+            "collection": whole.aliases.get("aliases"),
+            "collection_metadata": whole.aliases.get("properties"),
         }
         builder.set_aliases("LISTALIASES", orjson.dumps(aliases))
         for name in builder.members(names - {ALL_NAMES}):
-            self._add(name, known.get(name) or self._definition(name), builder)
+            definition = whole.collections.get(name) or known.get(name) or self._definition(name)
+            self._add(name, definition, builder)
         if builder.absent or ALL_NAMES in names:
-            builder.all_names = frozenset(self._ask("LIST")["collections"])
+            builder.all_names = frozenset(whole.collections or self._ask("LIST")["collections"])
         self._builder, self._timeout = builder, max(self._timeout, SETTLED_TIMEOUT)
         self._nodes.memory.health.forget_all_but(self._known_nodes(), time.monotonic())
         self._publish(builder.finish(is_polled=True), is_current=not known)

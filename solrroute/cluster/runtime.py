@@ -98,7 +98,7 @@ class Runtime(Target):
             self.closed = state.connection is ConnectionState.CLOSED
             for name in old.collections.keys() - state.collections.keys():
                 self.memory.unique_keys.pop(name, None)  # it may come back with another schema
-                self.memory.date_fields.pop(name, None)
+                self.memory.forget_configuration()
             if old.live_nodes != state.live_nodes:
                 self.forget_departed_nodes()
             self.changed.fire()

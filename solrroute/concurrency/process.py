@@ -81,11 +81,24 @@ def when_collected(owner: object, release: Callable[[], None]) -> None:
     weakref.finalize(owner, start_thread, "cleanup", release).atexit = False
 
 
-def start_thread(name: str, work: Callable[[], None]) -> threading.Thread:
-    """A daemon thread, so that a process which never calls `close()` still exits."""
-    thread = threading.Thread(target=work, name=f"solrroute-{name}", daemon=True)
+def start_thread(
+    name: str, work: Callable[[], None], *, holds_up_exit: bool = False
+) -> threading.Thread:
+    """A process that never calls `close()` must still exit, so see `is_exiting`."""
+    thread = threading.Thread(target=work, name=f"solrroute-{name}", daemon=not holds_up_exit)
     thread.start()
     return thread
+
+
+def is_exiting() -> bool:
+    """Whether only our own threads keep the process alive.
+
+    An `atexit` hook would be too late to start threads, and `multiprocessing` runs none.
+    """
+    if threading.main_thread().is_alive():
+        return False
+    others = (each for each in threading.enumerate() if not each.name.startswith("solrroute-"))
+    return not any(not each.daemon and each.is_alive() for each in others)
 
 
 def run_together(jobs: Iterable[Callable[[], None]]) -> None:

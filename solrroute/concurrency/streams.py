@@ -27,7 +27,7 @@ class Mailbox(Generic[T]):
     def __init__(self, observer: abc.ObserverBase[T]) -> None:
         self._observer = observer
         self._backlog: deque[Sequence[T]] = deque(maxlen=MAX_BACKLOG)
-        self._latest: tuple[T, ...] = ()
+        self._latest: tuple[object, ...] = ()
         self._ending: Callable[[], None] | None = None
         self._delivering = False
         self._lock = threading.Lock()
@@ -38,11 +38,11 @@ class Mailbox(Generic[T]):
                 self._backlog.append(values)
                 self._wake()
 
-    def put_changed(self, value: T) -> None:
+    def put_changed(self, value: T, key: Callable[[T], object] = lambda value: value) -> None:
         """Deliver `value` unless it equals the one before. Callers take turns."""
-        if self._latest != (value,):
-            self._latest = (value,)
-            self.put(self._latest)
+        if self._latest != (latest := (key(value),)):
+            self._latest = latest
+            self.put((value,))
 
     def end(self, error: Exception | None = None) -> None:
         observer = self._observer

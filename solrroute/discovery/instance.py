@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from solrroute.discovery.values import encode_value
+from solrroute.discovery.values import comparable, encode_value
 from solrroute.errors import ConfigurationError
 from solrroute.model.state import FrozenMap
 
@@ -37,7 +37,7 @@ class Instance:
     port: int
     zone: str = "default"
     name: str = ""
-    metadata: Mapping[str, Any] = field(default_factory=FrozenMap, hash=False)
+    metadata: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or self.service)
@@ -50,6 +50,11 @@ class Instance:
         # A copy as JSON would give it back, so that an instance equals itself as listed.
         metadata = orjson.loads(encode_value(dict(self.metadata))) if self.metadata else {}
         object.__setattr__(self, "metadata", FrozenMap(metadata))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Instance):
+            return NotImplemented
+        return self is other or comparable(vars(self)) == comparable(vars(other))
 
     @property
     def address(self) -> str:

@@ -17,8 +17,8 @@ from solrroute.discovery.address import Address
 from solrroute.discovery.instance import Instance, is_plain_host
 from solrroute.discovery.registration import Registration, open_registrations
 from solrroute.discovery.store import MAX_TTL
-from solrroute.discovery.values import encode_value
-from solrroute.errors import ConfigurationError, ConflictError
+from solrroute.discovery.values import comparable, encode_value
+from solrroute.errors import ConfigurationError, ConflictError, check_above_zero
 from solrroute.http.credentials import Tls
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class Registry(ClosesOnExit):
             RejectedError: The server refused the credentials.
             UnavailableError: No server answered in time.
         """
+        check_above_zero("timeout", timeout)
         registry = cls(Address.parse(url, auth, tls), timeout)
         if not lazy:
             try:
@@ -209,7 +210,9 @@ class Registry(ClosesOnExit):
             store.put(key, data, deadline)
             return
         present, version = store.get(key, deadline) or (None, None)
-        matches = _decoded(name, present) == json.loads(encode_value(expected))
+        matches = comparable(_decoded(name, present)) == comparable(
+            json.loads(encode_value(expected))
+        )
         if not (matches and store.swap(key, version, data, deadline)):
             raise ConflictError(f"The setting {name!r} does not have the expected value.")
 
@@ -221,7 +224,9 @@ class Registry(ClosesOnExit):
 
             def hear(entries: Mapping[str, bytes] | None) -> None:
                 try:
-                    mailbox.end() if entries is None else mailbox.put_changed(read(entries))
+                    mailbox.end() if entries is None else mailbox.put_changed(
+                        read(entries), comparable
+                    )
                 except ConfigurationError as error:
                     _log.warning("%r keeps its last good value. %s", self, error)
 

@@ -1,6 +1,7 @@
 """JSON values as the registry stores them."""
 
 import json
+from collections.abc import Mapping
 
 from solrroute.errors import ConfigurationError
 
@@ -21,3 +22,12 @@ def encode_value(value: object) -> bytes:
             f"The value takes {len(data):,} bytes, and the limit is {MAX_VALUE_BYTES:,}."
         )
     return data
+
+
+def comparable(value: object) -> object:
+    """A form of a JSON value in which true is not 1, as it is to Python."""
+    if isinstance(value, Mapping):
+        return {name: comparable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(comparable, value))
+    return (value,) if isinstance(value, bool) else value

@@ -13,6 +13,7 @@ from solrroute.discovery.store import (
     unknown_put,
     unknown_swap,
 )
+from solrroute.errors import UnavailableError
 from solrroute.zookeeper.mirror import Mirror, TreeReader
 from solrroute.zookeeper.nodes import AnswerLostError, Nodes
 from solrroute.zookeeper.settings import Settings
@@ -41,12 +42,24 @@ class ZooKeeperStore(Nodes):
             super().put(key, value, deadline)
         except AnswerLostError as error:
             raise unknown_put(key, error) from error
+        if value is not None:
+            self._protect(key, deadline)
 
     def swap(self, key: str, version: int | None, value: bytes | None, deadline: float) -> bool:
         try:
-            return super().swap(key, version, value, deadline)
+            is_changed = super().swap(key, version, value, deadline)
         except AnswerLostError as error:
             raise unknown_swap(key) from error
+        if is_changed and value is not None:
+            self._protect(key, deadline)
+        return is_changed
+
+    def _protect(self, key: str, deadline: float) -> None:
+        try:
+            if self._settings.auth:
+                self.protect(key, deadline)
+        except UnavailableError as error:
+            raise unknown_put(key, error) from error
 
     def claim(self, key: str, value: bytes, ttl: float, on_change: Callable[[], None]) -> Claim:
         server_timeout = min(self._settings.server_timeout, renewal_timeout(ttl))
@@ -84,7 +97,10 @@ class _EphemeralNode(TreeReader):
 
     def hold(self, *, take_over: bool) -> bool | None:
         deadline = time.monotonic() + self._call_timeout
-        return self._nodes.hold_ephemeral(self._key, self._value, deadline, take_over=take_over)
+        held = self._nodes.hold_ephemeral(self._key, self._value, deadline, take_over=take_over)
+        if held is not False and self._mirror.session.settings.auth:
+            self._nodes.protect(self._key, deadline)
+        return held
 
     def close(self) -> None:
         self._mirror.close(self._close_timeout)

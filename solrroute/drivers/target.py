@@ -8,6 +8,7 @@ from solrroute.concurrency.streams import Signal
 from solrroute.http.messages import Http
 from solrroute.http.threads import ThreadedHttp
 from solrroute.model.snapshot import Snapshot
+from solrroute.routing.configs import Configs
 from solrroute.routing.health import NodeHealth
 from solrroute.routing.machine import RoutingMemory
 from solrroute.routing.slow_nodes import SlowNodes
@@ -31,7 +32,8 @@ class Target:
         self.changed = Signal()  # the state, or a node's health
         health, slow = NodeHealth(self.changed.fire), SlowNodes(self.changed.fire)
         dumps = ThreadDumps(self.changed.fire)
-        self.memory = RoutingMemory(health, slow, dumps, random=environment.random or Random())
+        configs, random = Configs(self.changed.fire), environment.random or Random()
+        self.memory = RoutingMemory(health, slow, dumps, configs, random=random)
         self.threads = ThreadedHttp()
         self.http = environment.http or self.threads
 

@@ -59,8 +59,8 @@ def _header_cell(name: str, is_marked: bool) -> str:
 def _needs_json(name: str, value: Any) -> bool:
     if not isinstance(value, str):
         return isinstance(value, list | dict)
-    # The reader takes a row for a repeated header, or for totals, by such cells.
-    is_misleading = column_name(value) == name or TOTALS.fullmatch(value)
+    # The reader could take such a cell for a repeated header, a row of totals or a gap.
+    is_misleading = column_name(value) == name or TOTALS.fullmatch(value) or value == "NaN"
     return bool(is_misleading or _NOT_PLAIN.search(value) or value.startswith(_STARTS_JSON))
 
 

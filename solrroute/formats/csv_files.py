@@ -7,19 +7,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, TextIO
 
-import orjson
-
-from solrroute.formats.csv_cells import TOTALS, column_name, holds_json
+from solrroute.formats.csv_cells import column_name, holds_json
+from solrroute.formats.csv_rows import rows_in
+from solrroute.formats.csv_totals import Totals
+from solrroute.formats.json_files import parsed
 from solrroute.formats.records import MAX_RECORD_CHARS, NOT_UTF8, TOO_LARGE, FileError, Record
+from solrroute.indexing.values import as_list
 from solrroute.model.schema import Schema
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_THE_HEADER = 20
 
-# Solr reads these as 7 and as 799, without a word.
-_LEADING_ZERO = re.compile(r"0\d+")
-_COMMA_IN_A_NUMBER = re.compile(r"[-+]?\d[\d.]*,[\d.,]*\d")
-_NUMERIC_CLASS = re.compile(r"(Int|Long|Float|Double)(Point)?Field")
+_MISSING_NUMBER = re.compile(r"\s*-?nan\s*", re.IGNORECASE)
+_NO_NAME = re.compile(r"[-+.,:/\d\s]*")
+# In a cell with several values, Solr puts a backslash before the separator and before a backslash.
+_ESCAPED = r"(?:[^\\]|\\\\|\\{0})*+"
 
 
 def read_csv(
@@ -32,26 +34,24 @@ def read_csv(
     if not "".join(head).strip():
         return
     skipped, delimiter = _find_header(name, head, schema.unique_key)
-    is_spaced = f"{delimiter} " in head[skipped]  # otherwise a space belongs to its value
-    rest = chain(head[skipped:], lines)
-    reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
-    line = skipped + 1
+    rows, line = rows_in(chain(head[skipped:], lines), delimiter, head[skipped]), skipped + 1
     try:
-        written = [cell.strip() for cell in next(reader)]
+        length, cells = next(rows)
+        written = [cell.strip() for cell in cells]
         header = list(map(column_name, written))
         _check_header(name, header, separators)
-        classes = {c: field.solr_class if (field := schema.field(c)) else None for c in header}
-        numeric = [c for c in header if c and _NUMERIC_CLASS.search(classes[c] or "LongField")]
-        line = skipped + reader.line_num + 1
-        for cells in reader:
+        key = schema.unique_key if schema.unique_key in header else None
+        fractions = [c for c in header if (f := schema.field(c)) and f.kind in ("float", "double")]
+        totals, line = Totals(), line + length
+        for length, cells in rows:
             if any(map(str.strip, cells)) and cells != written:  # joined files repeat it
-                document = _document(header, cells, separators)
-                problem = _row_problem(header, cells, document, schema.unique_key)
-                problem = problem or _number_problem(document, numeric, classes)
-                if written != header:
-                    problem = _decode_json(written, cells, document) or problem
+                document, problem = _document(written, header, cells, separators)
+                problem = _row_problem(header, cells, document, key) or problem
+                if (key is None or header[0] == key) and totals.is_row_of_totals(cells):
+                    problem = "it looks like a row of totals"
+                problem = problem or _gap_problem(header, cells, fractions)
                 yield Record(name, line, document=document, problem=problem)
-            line = skipped + reader.line_num + 1
+            line += length
     except csv.Error as error:
         raise FileError(
             f"{name}:{line}: its quotes do not pair up ({error}). Nothing after it was read."
@@ -71,7 +71,7 @@ def _find_header(name: str, lines: Sequence[str], key: str | None) -> tuple[int,
         rows = {each: next(csv.reader([line], delimiter=each), []) for each in _DELIMITERS}
         for delimiter in sorted(rows, key=lambda each: -len(rows[each])):
             columns = [column_name(cell.strip()) for cell in rows[delimiter]]
-            if key in columns or (key is None and len(list(filter(None, columns))) > 1):
+            if key in columns:
                 above = csv.reader(lines[:number], delimiter=delimiter)
                 if any(len(list(filter(None, row))) >= max(len(columns), 2) for row in above):
                     raise FileError(
@@ -83,42 +83,68 @@ def _find_header(name: str, lines: Sequence[str], key: str | None) -> tuple[int,
                     f"{name}:{number + 1}: the column {near!r} must be named {key!r}. "
                     "Solr tells upper from lower case in the names of fields."
                 )
-    raise FileError(f"{name} has no header row with the column {key!r}, which holds the ids.")
+    return _header_without_ids(name, lines, key)
+
+
+def _header_without_ids(name: str, lines: Sequence[str], key: str | None) -> tuple[int, str]:
+    """The first row that has the most names. Solr may make up the ids."""
+    rows = [
+        (number, delimiter, next(csv.reader([line], delimiter=delimiter), []))
+        for number, line in enumerate(lines)
+        for delimiter in _DELIMITERS
+        if not line.startswith("sep=")
+    ]
+    tables = [row for row in rows if len(list(filter(None, row[2]))) > 1] or rows
+    # A delimiter that only happens to be in the text gives rows of different lengths.
+    shapes = Counter((delimiter, len(cells)) for _, delimiter, cells in tables if any(cells))
+    for number, delimiter, cells in tables:
+        if any(cells) and shapes[delimiter, len(cells)] == max(shapes.values()):
+            if not any(cell and _NO_NAME.fullmatch(cell) for cell in cells):
+                return number, delimiter
+            break
+    raise FileError(f"{name} has no header row with the column {key!r}, or with only names.")
 
 
 def _check_header(name: str, header: Sequence[str], separators: Mapping[str, str]) -> None:
     if NOT_UTF8.search("".join(header)):
         raise FileError(f"{name} is not UTF-8. Save it as CSV UTF-8.")
-    for column, times in Counter(filter(None, header)).items():
-        if times > 1:
-            raise FileError(
-                f"{name} has {times} columns named {column!r}. Keep one, and --split it."
-            )
     for column in separators.keys() - set(header):
         raise FileError(f"{name} has no column {column!r} to split.")
 
 
 def _document(
-    header: Sequence[str], cells: Sequence[str], separators: Mapping[str, str]
-) -> dict[str, Any]:
+    written: Sequence[str],
+    header: Sequence[str],
+    cells: Sequence[str],
+    separators: Mapping[str, str],
+) -> tuple[dict[str, Any], str]:
+    """Also its problem, if it has one. As in Solr, a column that repeats has several values."""
     document: dict[str, Any] = {}
+    problem = ""
     for number, cell in enumerate(cells):
-        if cell:
-            column = (header[number] if number < len(header) else "") or f"column {number + 1}"
-            parts = cell.split(separators[column]) if column in separators else None
-            document[column] = cell if parts is None else list(filter(None, map(str.strip, parts)))
-    return document
-
-
-def _decode_json(written: Sequence[str], cells: Sequence[str], document: dict[str, Any]) -> str:
-    """Returns the problem, if there is one."""
-    for header_cell, cell in zip(written, cells, strict=False):
-        if holds_json(header_cell, cell):
+        if not cell:
+            continue
+        column = (header[number] if number < len(header) else "") or f"column {number + 1}"
+        value: Any = _split(cell, separators[column]) if column in separators else cell
+        if number < len(header) and holds_json(written[number], cell):
             try:
-                document[column_name(header_cell)] = orjson.loads(cell)
-            except orjson.JSONDecodeError as error:
-                return f"its {header_cell!r} is not valid JSON: {error.msg}"
-    return ""
+                value = parsed(cell)
+            except ValueError as error:
+                problem = f"in its {written[number]!r}, {error}"
+        document[column] = (
+            [*as_list(document[column]), *as_list(value)] if column in document else value
+        )
+    return document, problem
+
+
+def _split(cell: str, separator: str) -> list[str]:
+    mark = re.escape(separator)
+    if len(separator) == 1 and "\\" in cell and re.fullmatch(_ESCAPED.format(mark), cell):
+        found = re.findall(rf"(?:\\{mark}|\\\\|(?!{mark}).)+", cell, re.DOTALL)
+        parts = [re.sub(r"\\(.)", r"\1", each) for each in found]
+    else:
+        parts = cell.split(separator)
+    return list(filter(None, map(str.strip, parts)))
 
 
 def _row_problem(
@@ -130,23 +156,12 @@ def _row_problem(
         return f"it has {len(cells)} cells, and the header has {len(header)}"
     if unnamed := document.keys() - header:
         return f"it has a value in {min(unnamed)}, which has no name"
-    if TOTALS.fullmatch(cells[0].strip()):
-        return "it looks like a row of totals"
     return "" if key is None or key in document else f"its {key!r} is empty"
 
 
-def _number_problem(
-    document: Mapping[str, Any], columns: Sequence[str], classes: Mapping[str, str | None]
-) -> str:
-    """For the columns that hold numbers, or whose type Solr would guess."""
-    for column in columns:
-        values = document.get(column, ())
-        for value in [values] if isinstance(values, str) else values:
-            if _COMMA_IN_A_NUMBER.fullmatch(value.strip()):
-                return f"Solr would drop the comma in {column} {value!r}. Write it as in 1234.5"
-            if classes[column] is None and _LEADING_ZERO.fullmatch(value.strip()):
-                return (
-                    f"the schema has no field {column!r}, so Solr would take {value!r} for a "
-                    "number and drop its zeros. Add a text field of that name"
-                )
+def _gap_problem(header: Sequence[str], cells: Sequence[str], fractions: Sequence[str]) -> str:
+    """Programs write NaN for a missing number, and Solr would store it as a value."""
+    for column, cell in zip(header, cells, strict=False) if fractions else ():
+        if column in fractions and _MISSING_NUMBER.fullmatch(cell):
+            return f"its {column!r} is {cell}, which is no number. Leave the cell empty"
     return ""

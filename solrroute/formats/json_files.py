@@ -2,17 +2,18 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import chain, islice
-from typing import TextIO
-
-import orjson
+from typing import Any, NoReturn, TextIO
 
 from solrroute.formats.records import MAX_RECORD_CHARS, NOT_UTF8, TOO_LARGE, FileError, Record
+from solrroute.indexing.values import as_list
 
 _CHUNK_CHARS = 2**16
 _LINES_TO_RECOGNISE = 20
-_NOT_A_NUMBER = re.compile("NaN|-?Infinity")
+_DIGITS_OF_A_FLOAT = 17
 _BLANKS = " \t\n\ufeff"  # files that were joined have byte-order marks in the middle
 _NOT_BLANK = re.compile(f"[^{_BLANKS}]")
 
@@ -49,18 +50,56 @@ def _lines(name: str, file: TextIO, line: str, number: int) -> Iterator[Record]:
         number, line = number + 1, file.readline(MAX_RECORD_CHARS + 1)
 
 
+def parsed(text: str) -> Any:
+    """Raises `ValueError` with the problem.
+
+    Not by orjson, which rounds long numbers and keeps only the last of a repeated key.
+    """
+    if not text.isascii() and NOT_UTF8.search(text):
+        raise ValueError("it is not UTF-8")
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        at = text[error.pos : error.pos + 20]
+        raise ValueError(f"it is not valid JSON: {error.msg}, at {at!a}") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """As in Solr's own loader, a key that repeats has several values."""
+    if len(fields := dict(pairs)) < len(pairs):
+        repeated: dict[str, list[Any]] = {
+            n: [] for n, times in Counter(n for n, _ in pairs).items() if times > 1
+        }
+        for name, value in pairs:
+            if name in repeated:
+                repeated[name] += as_list(value)
+        fields |= repeated
+    return fields
+
+
+def _fraction(text: str) -> float | Decimal:
+    is_too_long = (
+        len(text) > _DIGITS_OF_A_FLOAT and len(Decimal(text).as_tuple().digits) > _DIGITS_OF_A_FLOAT
+    )
+    return Decimal(text) if is_too_long else float(text)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"it holds {constant}, which JSON lacks. Write null for a missing value")
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_fraction, parse_constant=_refuse
+)
+
+
 def _record(name: str, line: int, text: str) -> Record:
     try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        problem = f"it is not valid JSON: {error.msg}, at {text[error.pos : error.pos + 20]!a}"
-        if NOT_UTF8.search(text):
-            problem = "it is not UTF-8"
-        elif found := _NOT_A_NUMBER.match(text, error.pos):
-            problem = (
-                f"it holds {found[0]}, which JSON and Solr lack. Write null for a missing value"
-            )
-        return Record(name, line, text, problem=problem)
+        document = parsed(text)
+    except ValueError as error:
+        return Record(name, line, text, problem=str(error))
     if not isinstance(document, dict):
         return Record(name, line, text, problem="it is not a JSON object")
     return Record(name, line, text, document)

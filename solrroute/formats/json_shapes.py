@@ -1,26 +1,34 @@
 """Finds the documents in JSON objects that are not documents themselves."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
 from solrroute.formats.records import FileError, Record
+from solrroute.indexing.repeating import is_operation
+from solrroute.indexing.values import as_list
 from solrroute.model.schema import INTERNAL_FIELDS, Schema
 
 _COMMANDS = frozenset({"add", "delete", "commit", "optimize", "rollback"})
 _ADDED_BY_SOLR = INTERNAL_FIELDS | {"score"}
-_ATOMIC = frozenset({"set", "add", "add-distinct", "remove", "removeregex", "inc"})
 
 
-def unwrapped(records: Iterator[Record], schema: Schema) -> Iterator[Record]:
+def unwrapped(
+    records: Iterator[Record], schema: Schema, on_commit: Callable[[], None]
+) -> Iterator[Record]:
     first = list(islice(records, 2))
     for record in chain(first, records):
         inner = _documents_in(record, schema, is_alone=len(first) == 1) if record.document else None
         if inner is None:
             yield record
-        else:
-            yield from (Record(record.file, record.line, document=each) for each in inner)
+            continue
+        if "commit" in (record.document or ()) and _are_commands(record.document):
+            on_commit()
+        yield from (Record(record.file, record.line, document=each) for each in inner)
+
+
+def _are_commands(value: Any) -> bool:
+    return _COMMANDS.issuperset(value) and all(isinstance(v, dict | list) for v in value.values())
 
 
 def _documents_in(record: Record, schema: Schema, *, is_alone: bool) -> list[Any] | None:
@@ -32,8 +40,8 @@ def _documents_in(record: Record, schema: Schema, *, is_alone: bool) -> list[Any
         if not isinstance(documents := value.get("response", {}).get("docs"), list):
             raise _error(record, "it is a reply of Solr's that has no list of documents")
         return [_as_written(record, document, schema) for document in documents]
-    if _COMMANDS.issuperset(value) and all(isinstance(v, dict | list) for v in value.values()):
-        return _added_by_commands(record)
+    if _are_commands(value):
+        return _added_by_commands(record, value, schema)
     lists = {name: each for name, each in value.items() if is_alone and _are_objects(each)}
     is_table = is_alone and all(isinstance(each, dict | list) for each in value.values())
     if not (lists or is_table) or _is_id(value.get(schema.unique_key)):
@@ -51,23 +59,18 @@ def _documents_in(record: Record, schema: Schema, *, is_alone: bool) -> list[Any
     return None
 
 
-def _added_by_commands(record: Record) -> list[Any]:
-    objects: list[list[tuple[str, Any]]] = []  # the last to end is the outermost
-
-    def keep(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        objects[:] = [pairs]
-        return dict(pairs)
-
-    json.loads(record.source, object_pairs_hook=keep)  # since Solr's commands repeat their keys
+def _added_by_commands(record: Record, commands: dict[str, Any], schema: Schema) -> list[Any]:
+    """Solr's commands repeat their keys, and such a key has a list."""
+    if others := sorted(commands.keys() - {"add", "commit"}):
+        raise _error(record, f"it holds a {others[0]} command, and only adds and commits are read")
     documents = []
-    for verb, command in objects[0]:
-        if verb == "add" and _are_objects(command):
-            documents += command
-        elif verb == "add" and list(command) == ["doc"] and isinstance(command["doc"], dict):
-            documents.append(command["doc"])
-        else:
-            what = "an add with options" if verb == "add" else f"a {verb} command"
-            raise _error(record, f"it holds {what}, and only plain adds can be read")
+    for command in as_list(commands.get("add", [])):
+        if not isinstance(command, dict):
+            raise _error(record, "its add command holds something that is no document")
+        is_wrapped = isinstance(command.get("doc"), dict) and schema.unique_key not in command
+        if is_wrapped and len(command) > 1:
+            raise _error(record, "it holds an add with options, and only plain adds can be read")
+        documents.append(command["doc"] if is_wrapped else command)
     return documents
 
 
@@ -94,7 +97,7 @@ def _without_additions(value: Any, schema: Schema) -> Any:
 
 def _refuse_if_child(record: Record, document: dict[str, Any], schema: Schema) -> None:
     id_ = document.get(schema.unique_key or "")
-    is_update = any(isinstance(v, dict) and _ATOMIC.issuperset(v) for v in document.values())
+    is_update = any(is_operation(value, schema.unique_key) for value in document.values())
     if str(document.get("_root_", id_)) != str(id_) and not is_update:
         raise _error(
             record,

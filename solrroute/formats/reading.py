@@ -13,7 +13,8 @@ from solrroute.formats.json_files import read_json
 from solrroute.formats.json_shapes import unwrapped
 from solrroute.formats.records import FileError, Record
 from solrroute.formats.xml_files import read_xml
-from solrroute.indexing.frames import rows_at_once, rows_of
+from solrroute.indexing.frames import Destination, arrow_rows, rows_at_once
+from solrroute.indexing.repeating import why_not_data
 from solrroute.model.schema import Schema
 
 
@@ -25,14 +26,22 @@ class Format(StrEnum):
 
 
 class Reader:
-    """Without a `format`, a table is known by its file's name, and the others by how they start."""
+    """Without a `format`, a table is known by its file's name, and the others by how they start.
+
+    Attributes:
+        has_met_commit: Whether a file that it has read asks for a commit.
+    """
 
     def __init__(
         self,
         fetch_schema: Callable[[], Mapping[str, Any]],
         format: Format | None = None,
         separators: Mapping[str, str] | None = None,
+        *,
+        has_updates: bool = False,
     ) -> None:
+        """With `has_updates`, JSON such as `{"set": 1}` is an atomic update, and not data."""
+        self._has_updates, self.has_met_commit = has_updates, False
         self.schema, self.format, self.separators = Schema(fetch_schema), format, separators or {}
 
     def read(self, name: str, stream: io.BufferedReader) -> Iterator[Record]:
@@ -52,17 +61,27 @@ class Reader:
         if self.separators and kind is not Format.CSV:
             raise FileError(f"--split is for CSV and TSV, and {name} is read as {kind}.")
         if kind is Format.PARQUET:
-            return _read_parquet(name, stream)
+            return _read_parquet(name, stream, Destination(self.schema.unique_key, self.schema))
         if kind is Format.XML:
-            return read_xml(name, stream)
+            return read_xml(name, stream, self._note_commit)
         if start.startswith(b"PK\x03\x04"):
             raise FileError(f"{name} is a workbook or a zip file. Save or unpack it as CSV UTF-8.")
         if b"\0" in start[:4] or start.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise FileError(f"{name} is UTF-16, UTF-32 or binary. Save it as UTF-8.")
         file = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
         if kind is Format.CSV:
-            return read_csv(name, file, self.schema, self.separators)
-        return unwrapped(read_json(name, file), self.schema)
+            records = read_csv(name, file, self.schema, self.separators)
+        else:
+            records = unwrapped(read_json(name, file), self.schema, self._note_commit)
+        return records if self._has_updates else map(self._as_data, records)
+
+    def _note_commit(self) -> None:
+        self.has_met_commit = True
+
+    def _as_data(self, record: Record) -> Record:
+        if record.document and (problem := why_not_data(record.document, self.schema.unique_key)):
+            record.problem = f"{problem}. If that is meant, give --atomic"
+        return record
 
 
 def _format_of(name: str, start: bytes) -> Format:
@@ -76,24 +95,22 @@ def _format_of(name: str, start: bytes) -> Format:
     return Format.XML if is_xml and not text.startswith((b"{", b"[")) else Format.JSON
 
 
-def _read_parquet(name: str, stream: Any) -> Iterator[Record]:
+def _read_parquet(name: str, stream: Any, destination: Destination) -> Iterator[Record]:
     with needs_extra("arrow"):
         import pyarrow.parquet
     if isinstance(stream, gzip.GzipFile) or not stream.seekable():
         raise FileError(f"{name}: Parquet is read from its end, so it cannot be piped or gzipped.")
     try:
         file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        # pandas saves its row labels under such names.
-        columns = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         batches = (
             batch
             for number, group in enumerate(groups)
             for batch in file.iter_batches(
-                rows_at_once(group.num_rows, group.total_byte_size), [number], columns
+                rows_at_once(group.num_rows, group.total_byte_size), [number]
             )
         )
-        rows = (row for batch in batches for row in rows_of(batch))
+        rows = arrow_rows(file.schema_arrow, batches, file.metadata.num_rows, destination)
         yield from (Record(name, number, document=row) for number, row in enumerate(rows, 1))
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
         raise FileError(f"{name} cannot be read as Parquet: {error}") from error

@@ -1,6 +1,6 @@
 """Reads the documents of Solr's `<add>` messages, in the encoding that the file declares."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from solrroute.extras import needs_extra
@@ -10,11 +10,15 @@ with needs_extra("cli"):
     from lxml import etree
 
 _CHUNK_BYTES = 2**16
-_HOLDS = {None: ("add", "update"), "update": ("add",), "add": ("doc",)}
-_HOLDS |= {"doc": ("field", "doc"), "field": ("doc",)}
+_HOLDS: dict[str | None, tuple[str, ...]] = {
+    None: ("add", "update", "commit"),
+    "update": ("add", "commit"),
+    "add": ("doc", "commit"),
+}
+_HOLDS |= {"commit": (), "doc": ("field", "doc"), "field": ("doc",)}
 
 
-def read_xml(name: str, stream: IO[bytes]) -> Iterator[Record]:
+def read_xml(name: str, stream: IO[bytes], on_commit: Callable[[], None]) -> Iterator[Record]:
     parser = etree.XMLPullParser(
         ("start", "end"),
         resolve_entities=False,
@@ -27,23 +31,27 @@ def read_xml(name: str, stream: IO[bytes]) -> Iterator[Record]:
         while chunk := stream.read(_CHUNK_BYTES):
             parser.feed(chunk)
             held += len(chunk)
-            for record in _records(name, parser.read_events()):
+            for record in _records(name, parser.read_events(), on_commit):
                 held = 0
                 yield record
             if held > MAX_RECORD_CHARS:
                 raise FileError(f"{name}: {TOO_LARGE}. Nothing after it was read.")
         parser.close()
-        yield from _records(name, parser.read_events())
+        yield from _records(name, parser.read_events(), on_commit)
     except etree.XMLSyntaxError as error:
         raise FileError(f"{name} is not well-formed XML: {error.msg}.") from None
 
 
-def _records(name: str, events: Iterator[tuple[str, Any]]) -> Iterator[Record]:
+def _records(
+    name: str, events: Iterator[tuple[str, Any]], on_commit: Callable[[], None]
+) -> Iterator[Record]:
     for event, element in events:
         parent = element.getparent()
         if event == "start":
             if problem := _problem_with(element, parent):
                 raise FileError(f"{name}:{element.sourceline}: {problem}.")
+        elif element.tag == "commit":
+            on_commit()
         elif element.tag == "doc" and parent.tag == "add":
             yield Record(name, element.sourceline, document=_document(element))
             element.clear()

@@ -8,9 +8,12 @@ from typing import Any
 import orjson
 
 from solrroute.indexing import boosted
-from solrroute.indexing.repeating import CHILDREN, has_operation, is_repeatable
+from solrroute.indexing.field_checks import FieldChecks
+from solrroute.indexing.frames import UnfitRow
+from solrroute.indexing.repeating import CHILDREN, has_operation, is_operation, is_repeatable
 from solrroute.indexing.values import (
     MAX_DEPTH,
+    as_document,
     field_name,
     is_text,
     plain,
@@ -37,6 +40,7 @@ class Encoder:
         field_updates: pysolr's `fieldUpdates`, from a field's name to its atomic operation.
         boosted: Store what pysolr does when it is given `boost`. It uses no `custom` then.
         custom: The caller's own JSON encoder, which then sees each document first.
+        checks: Those of the fields' types, if values are to be held against them.
     """
 
     unique_key: str | None
@@ -44,6 +48,7 @@ class Encoder:
     field_updates: Mapping[str, str] | None = None
     boosted: bool = False
     custom: json.JSONEncoder | None = None
+    checks: FieldChecks | None = None
 
     def __post_init__(self) -> None:
         self._leaves_as_is = not (self.field_updates or self.boosted or self.custom)
@@ -56,12 +61,14 @@ class Encoder:
         if self._leaves_as_is and type(document) is dict and (body := _as_it_stands(document)):
             id_ = document.get(self.unique_key)
             is_simple = type(id_) is str or type(id_) is int
+            if is_simple and self.checks:
+                is_simple = b"[[" not in body and b",[" not in body and self.checks.passes(document)
             if is_simple and "_version_" not in document and "_root_" not in document:
                 field = self._route_field
                 route = text_of(document[field]) if field in document else None
                 return Update(id_, f"{id_}", body, True, route)
-        if not isinstance(document, Mapping):
-            raise TypeError(f"A document must be a mapping, not {type(document).__name__}.")
+        if isinstance(document := as_document(document), UnfitRow):
+            raise ValueError(f"Cannot store document {self.id_of(document)!r}: {document.problem}")
         if self.boosted:
             fields = self._as_texts(document, self.field_updates or {})
         else:
@@ -74,7 +81,10 @@ class Encoder:
         return update
 
     def id_of(self, document: object) -> Any:
-        return document.get(self.unique_key) if isinstance(document, Mapping) else None
+        try:
+            return as_document(document).get(self.unique_key)  # type: ignore[arg-type]
+        except TypeError:
+            return None
 
     def _rewritten(self, document: Mapping[str, Any]) -> dict[str, Any]:
         fields = {}
@@ -86,7 +96,7 @@ class Encoder:
                     continue
                 if self.custom:
                     value = json.loads(self.custom.encode(value))
-                fields[name] = plain(value)
+                fields[name] = self._fitted(name, plain(value))
             except (TypeError, ValueError, OverflowError) as error:
                 raise self._blame(error, document, name) from error
             if self.field_updates and name in self.field_updates:
@@ -95,6 +105,19 @@ class Encoder:
             # Solr fails with a 500 if a child's update names its root by a number.
             fields |= {n: text_of(fields[n]) for n in ("_root_", self.unique_key) if n in fields}
         return fields
+
+    def _fitted(self, name: str, value: Any) -> Any:
+        if type(value) is list and dict in map(type, value):
+            return [self._fitted(name, member) for member in value]
+        if type(value) is not dict:
+            return self.checks.fitted(name, value) if self.checks else value
+        if not value and not self.field_updates:
+            raise ValueError("Solr would make a child document of an empty mapping")
+        if is_operation(value, self.unique_key):
+            return {
+                op: v if op == "removeregex" else self._fitted(name, v) for op, v in value.items()
+            }
+        return {field: self._fitted(field, inner) for field, inner in value.items()}
 
     def _as_texts(
         self, document: Mapping[str, Any], operations: Mapping[str, str], depth: int = 0

@@ -4,13 +4,17 @@ import base64
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 import orjson
 
 from solrroute.extras import needs_extra
+from solrroute.indexing.repeating import why_not_data
 from solrroute.model.dates import date_text
+from solrroute.model.schema import Schema
 
 # A document's children, as a JSON object of the fields that hold them.
 NESTED_COLUMN = "_nested_"
@@ -27,32 +31,85 @@ class Table(Protocol):
     def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
-def as_stream(documents: Any) -> Any:
+class UnfitRow(dict[str, Any]):
+    """A row that is to fail, and cost only itself."""
+
+    problem = ""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """What is known of the collection that the rows are for."""
+
+    key: str | None = None
+    schema: Schema | None = None
+
+    def kind_of(self, column: str) -> str | None:
+        return field.kind if self.schema and (field := self.schema.field(column)) else None
+
+
+def as_stream(documents: Any, destination: Destination) -> Any:
     """One document or a table is taken as such, and not for the stream of its field names."""
     if isinstance(documents, str | bytes):
         raise TypeError("Documents come as an iterable of mappings, not as text.")
     if is_table(documents):
-        return rows_of(documents)
+        return rows_of(documents, destination)
     return [documents] if isinstance(documents, Mapping) else documents
 
 
 def is_table(value: object) -> bool:
     """A series has one column, and is read as the documents that it holds. So is a scan."""
-    has_documents = hasattr(type(value), "dtype") or hasattr(type(value), "checkpoint")
+    has_documents = hasattr(type(value), "dtype") or hasattr(type(value), "_yields_documents")
     return not has_documents and (hasattr(value, "__arrow_c_stream__") or hasattr(value, "iloc"))
 
 
-def rows_of(table: Any) -> Iterator[dict[str, Any]]:
+def rows_of(table: Any, destination: Destination) -> Iterator[dict[str, Any]]:
     """Refuses at once what cannot be read."""
     if hasattr(table, "iloc"):
         has_named_index = any(name is not None for name in table.index.names)
         is_repeated = not set(table.index.names).isdisjoint(table.columns)
         frame = table.reset_index() if has_named_index and not is_repeated else table
-        return _pandas_rows(frame, _field_names(frame.columns))
+        return _pandas_rows(frame, _field_names(frame.columns), destination)
     with needs_extra("arrow"):
         import pyarrow
     batches = pyarrow.RecordBatchReader.from_stream(table)
-    return _arrow_rows(batches, _field_names(batches.schema.names))
+    return arrow_rows(batches.schema, batches, getattr(table, "num_rows", None), destination)
+
+
+def arrow_rows(
+    schema: Any, batches: Iterable[Any], count: int | None, destination: Destination
+) -> Iterator[dict[str, Any]]:
+    """`count` is the number of rows, if that is known."""
+    # pandas saves its row labels under such names.
+    columns = [field for field in schema if not field.name.startswith("__index_level_")]
+    labels = _named_ranges(schema, count)
+    names = _field_names([*(field.name for field in columns), *labels])
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for batch in batches:
+            step = rows_at_once(len(batch), batch.nbytes)
+            for start in range(0, len(batch), step):
+                part = batch.slice(start, step)
+                values = [_arrow_values(part.column(field.name), field) for field in columns]
+                values += [list(islice(each, len(part))) for each in labels.values()]
+                yield from _documents(names, values, destination)
+
+    return rows()
+
+
+def _named_ranges(schema: Any, count: int | None) -> dict[str, Iterator[int]]:
+    """pandas saves a `RangeIndex` as a note on the table, and not as a column."""
+    ranges = {}
+    for index in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and (name := index["name"]) and name not in schema.names:
+            labels = range(index["start"], index["stop"], index["step"])
+            if len(labels) != count:
+                raise ValueError(
+                    f"pandas has noted {len(labels):,} values of {name!r}, which cannot be matched "
+                    "with these rows. Call reset_index() before you convert or save the frame."
+                )
+            ranges[name] = iter(labels)
+    return ranges
 
 
 def rows_at_once(rows: int, size: int) -> int:
@@ -69,15 +126,19 @@ def _field_names(columns: Sequence[object]) -> list[str]:
     return list(map(str, columns))
 
 
-def _pandas_rows(frame: Any, names: list[str]) -> Iterator[dict[str, Any]]:
+def _pandas_rows(
+    frame: Any, names: list[str], destination: Destination
+) -> Iterator[dict[str, Any]]:
     """Not by way of Arrow, which would copy the whole frame and refuse mixed columns."""
-    integers = dict.fromkeys(filter(lambda name: _holds_integers(frame[name]), names), "Int64")
+    # In a field that Solr has yet to guess, integers would leave no room for later fractions.
+    declared = (n for n in names if destination.kind_of(n) not in (None, "float", "double"))
+    integers = {name: "Int64" for name in declared if _holds_integers(frame[name])}
     narrow = [name for name in names if frame[name].dtype == "float32"]  # see `_as_written`
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.iloc[start : start + _ROWS_AT_ONCE].astype(integers)
         part = part.astype(dict.fromkeys(narrow, str)).astype(dict.fromkeys(narrow, float))
         columns = [part[name].astype(object).where(part[name].notna(), None) for name in names]
-        yield from _documents(names, [column.tolist() for column in columns])
+        yield from _documents(names, [column.tolist() for column in columns], destination)
 
 
 def _holds_integers(column: Any) -> bool:
@@ -86,15 +147,6 @@ def _holds_integers(column: Any) -> bool:
         return False
     present = column.dropna()
     return bool(((present.abs() <= _LARGEST_EXACT_FLOAT) & (present.round() == present)).all())
-
-
-def _arrow_rows(batches: Any, names: list[str]) -> Iterator[dict[str, Any]]:
-    with batches:
-        for batch in batches:
-            rows = rows_at_once(len(batch), batch.nbytes)
-            for start in range(0, len(batch), rows):
-                columns = batch.slice(start, rows).columns
-                yield from _documents(names, list(map(_arrow_values, columns, batch.schema)))
 
 
 def _arrow_values(column: Any, field: Any) -> list[Any]:
@@ -153,15 +205,48 @@ def _as_solr_gave_it(value: Any) -> Any:
     if isinstance(value, list):
         return [each if each == "" else _as_solr_gave_it(each) for each in value]
     if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+        return _in_base64(value)
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     return [""] if value == "" else value
 
 
-def _documents(names: list[str], columns: list[list[Any]]) -> Iterator[dict[str, Any]]:
+def _in_base64(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_in_base64, value))
+    return base64.b64encode(value).decode() if isinstance(value, bytes | bytearray) else value
+
+
+def _as_id(value: Any) -> Any:
+    """Or else a gap in the column would turn the id 1 into "1.0"."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    return int(value) if is_whole and abs(value) < _LARGEST_EXACT_FLOAT else value
+
+
+def _documents(
+    names: list[str], columns: list[list[Any]], destination: Destination
+) -> Iterator[dict[str, Any]]:
+    key, needs_a_look = destination.key, False
+    for at, name in enumerate(names):
+        types = set(map(type, columns[at]))
+        needs_a_look |= dict in types or (name == key and float in types)
+        if name == key and float in types:
+            columns[at] = list(map(_as_id, columns[at]))
+        elif destination.kind_of(name) == "binary":
+            columns[at] = list(map(_in_base64, columns[at]))
     for row in zip(*columns, strict=True):
         document = {n: value for n, value in zip(names, row, strict=True) if value is not None}
+        if needs_a_look and (problem := _problem_with(document, key)):
+            document = UnfitRow(document)
+            document.problem = problem
         if NESTED_COLUMN in document:
             document |= orjson.loads(document.pop(NESTED_COLUMN))
         yield document
+
+
+def _problem_with(document: dict[str, Any], key: str | None) -> str:
+    if isinstance(id_ := document.get(key or ""), float) and id_.is_integer():
+        return f"its id is the float {id_!r}, which has lost digits. Read that column as text"
+    if problem := why_not_data(document, key):
+        return f"{problem}. To send updates, give dictionaries in place of a table"
+    return ""

@@ -14,7 +14,8 @@ from solrroute.routing.updates import Update, UpdateStatus
 
 class Outcomes:
     def __init__(self, options: IndexOptions, stop: Callable[[BaseException], None]) -> None:
-        self.indexed = self.failures = self._skipped = 0
+        self.indexed = self.failures = self._skipped = self._told = 0
+        self._last: Outcome | None = None
         self.position = Position()
         self._options, self._stop = options, stop
         self._kept: dict[str, list[Outcome]] = {"failed": [], "unknown": []}
@@ -24,6 +25,20 @@ class Outcomes:
     def report(self) -> Report:
         failed, unknown = list(self._kept["failed"]), list(self._kept["unknown"])
         return Report(self.indexed, failed, unknown, self.position.token)
+
+    def tell(self) -> Report:
+        """The report, for the caller, who then knows of its failures."""
+        self._told = self.failures
+        return self.report
+
+    def untold(self) -> str:
+        """Sums up the failures, if there are any that the caller has had no word of."""
+        if self._options.on_outcome or self._told == self.failures or not (last := self._last):
+            return ""
+        counts = (
+            f"{self.failures:,} of {self.failures + self.indexed:,} items failed or are unknown"
+        )
+        return f"{counts}. The last was {last.id!r}: {last.reason!r}"
 
     def record(self, updates: Iterable[Update], why_unsent: str = "") -> None:
         on_outcome, limit = self._options.on_outcome, self._options.max_failures
@@ -38,7 +53,7 @@ class Outcomes:
             is_unknown = settled.status is UpdateStatus.UNKNOWN
             reason = settled.reason or why_unsent
             outcome = _outcome("unknown" if is_unknown else "failed", update, reason)
-            self.failures += 1
+            self.failures, self._last = self.failures + 1, outcome
             if self._options.keep_failures:
                 self._kept[outcome.status].append(outcome)
             if on_outcome:

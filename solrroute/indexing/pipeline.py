@@ -18,6 +18,7 @@ from typing import Any
 
 from solrroute.errors import ClosedError, SolrRouteError
 from solrroute.indexing.encoding import Encoder, encode_delete
+from solrroute.indexing.frames import UnfitRow
 from solrroute.indexing.options import IndexOptions
 from solrroute.indexing.outcomes import Outcomes
 from solrroute.indexing.pace import Pace
@@ -104,6 +105,7 @@ class Pipeline:
             )
         except (TypeError, ValueError) as error:
             id_ = item.id if type(item) is Delete else encoder.id_of(item)
+            item = dict(item) if isinstance(item, UnfitRow) else item  # a report may be pickled
             update = Update(
                 id_, None, b"", unencodable=item, status=UpdateStatus.REJECTED, reason=str(error)
             )

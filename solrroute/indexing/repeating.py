@@ -5,10 +5,13 @@ several operations on one field do depends on their order and on Solr's version.
 """
 
 import re
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 CHILDREN = "_childDocuments_"
 
+_OPERATIONS = frozenset({"set", "add", "add-distinct", "remove", "removeregex", "inc"})
 _CONTAINERS = frozenset({list, dict})
 _RELATIVE_DATE = re.compile(r"\s*NOW\s*($|[-+/])", re.IGNORECASE)
 
@@ -26,6 +29,21 @@ def is_repeatable(document: dict[str, Any], unique_key: str | None) -> bool:
 def has_operation(document: dict[str, Any], unique_key: str | None) -> bool:
     """For a document that is repeatable."""
     return any(_is_safe_operation(value, unique_key) for value in document.values())
+
+
+def is_operation(value: Any, unique_key: str | None) -> bool:
+    """Whether a field's value is an atomic update."""
+    if type(value) is not dict or unique_key in value:
+        return False
+    return bool(value) and _OPERATIONS.issuperset(value)
+
+
+def why_not_data(document: Mapping[str, Any], unique_key: str | None) -> str:
+    """A row or a record may hold `{"set": "A"}` and mean no update. Empty if it has none such."""
+    for name, value in document.items():
+        if type(value) is dict and is_operation(value, unique_key):
+            return f"Solr would take its {name!r}, {reprlib.repr(value)}, for an atomic update"
+    return ""
 
 
 def _checks_no_version(document: dict[str, Any]) -> bool:

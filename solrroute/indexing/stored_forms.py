@@ -5,11 +5,12 @@ value that Solr would turn into another, such as `"007"` or `7.99` in an integer
 its own, and so never equals what comes back.
 """
 
-import contextlib
 import math
 import re
 import struct
 from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from solrroute.indexing.values import text_of
@@ -19,7 +20,9 @@ from solrroute.model.schema import Field
 # Only Solr knows what it makes of this value, as of `NOW` or of a shape.
 UNKNOWN = None
 
-_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(\d{1,400}(\.\d*)?|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
+_LEADING_ZERO = re.compile(r"\s*[-+]?0\d")
+_EXACT_DIGITS = {32: 6, 64: 15}  # so many always come back from a float of that many bits
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "0", "no", "n", "off"), False)
 _FLOAT = struct.Struct("f")
@@ -46,32 +49,53 @@ def form_for(field: Field | None) -> Form:
     return form
 
 
-def _number(value: Any) -> Any:
-    if type(value) is str and (found := _NUMBER.fullmatch(value.strip())):
-        return float(value) if found[2] or found[3] else int(value)
-    return value
+def as_number(text: str) -> int | Decimal | None:
+    """None unless it is plainly one."""
+    if not _NUMBER.fullmatch(text := text.strip()):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else Decimal(text)
+
+
+def as_boolean(value: Any) -> bool | None:
+    """None unless Solr reads it as it is meant. It goes by the first letter, so `yes` is false."""
+    return _BOOLEANS.get(str(value).lower())
+
+
+def held_as(bits: int, number: int | float | Decimal) -> float | None:
+    """What a float of so many bits holds for it. None if that is another number.
+
+    A fraction is understood to be approximate. A whole number is not.
+    """
+    try:
+        held: float = _FLOAT.unpack(_FLOAT.pack(float(number)))[0] if bits == 32 else float(number)
+    except OverflowError:
+        return None
+    if not math.isfinite(held) or (number and not held):
+        return None
+    if type(number) is int and held != number:
+        return held if len(str(abs(number)).rstrip("0")) <= _EXACT_DIGITS[bits] else None
+    return held + 0.0  # without the sign of a zero
+
+
+def _number(value: Any) -> int | float | Decimal | None:
+    if type(value) is str:
+        return None if _LEADING_ZERO.match(value) else as_number(value)
+    return value if type(value) in (int, float) else None
 
 
 def _integer(value: Any) -> Any:
-    number = _number(value)
-    return int(number) if type(number) is float and number.is_integer() else number
+    number = value if type(value) is int else _number(value)
+    is_whole = number is not None and -(2**63) <= number < 2**63 and number % 1 == 0
+    return int(number or 0) if is_whole else value
 
 
-def _rounded(round_: Callable[[float], float]) -> Callable[[Any], Any]:
-    def form(value: Any) -> Any:
-        if type(number := _number(value)) in (int, float):
-            with contextlib.suppress(OverflowError):
-                held = round_(number)
-                # A fraction is understood to be approximate. A whole number is not.
-                if math.isfinite(held) and (type(number) is float or held == number):
-                    return held + 0.0  # without the sign of a zero
-        return str(value)
-
-    return form
+def _fraction(bits: int, value: Any) -> Any:
+    held = None if (number := _number(value)) is None else held_as(bits, number)
+    return str(value) if held is None else held
 
 
 def _boolean(value: Any) -> Any:
-    return _BOOLEANS.get(str(value).lower(), value)
+    return value if (meaning := as_boolean(value)) is None else meaning
 
 
 def _date(value: Any) -> Any:
@@ -81,15 +105,14 @@ def _date(value: Any) -> Any:
         return UNKNOWN  # date arithmetic, or a form that the update chain reads
 
 
-_single_precision = _rounded(lambda number: _FLOAT.unpack(_FLOAT.pack(number))[0])
 _FORMS: dict[str, Callable[[Any], Any]] = {
     "text": text_of,
     "binary": text_of,
     "int": _integer,
     "long": _integer,
-    "float": _single_precision,
-    "vector": _single_precision,
-    "double": _rounded(float),
+    "float": partial(_fraction, 32),
+    "vector": partial(_fraction, 32),
+    "double": partial(_fraction, 64),
     "bool": _boolean,
     "date": _date,
 }

@@ -65,6 +65,20 @@ def plain(value: Any, depth: int = 0) -> Any:
     return scalar(value)
 
 
+def as_document(item: Any) -> Mapping[str, Any]:
+    """A mapping, or a row with named columns, as SQLAlchemy's and sqlite3's are."""
+    if isinstance(item, Mapping):
+        return item
+    if isinstance(item, Sequence) and hasattr(item, "_asdict"):
+        return dict(item._asdict())
+    if isinstance(item, Sequence) and hasattr(item, "keys"):
+        return dict(item)
+    raise TypeError(
+        f"A document must be a mapping, not {type(item).__name__}. Make a dict of its fields. "
+        "With SQLAlchemy, select columns in place of a class."
+    )
+
+
 def field_name(key: object) -> str:
     if type(key) is str:
         return key

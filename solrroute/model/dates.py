@@ -4,6 +4,10 @@ import re
 from datetime import UTC, datetime, timedelta
 
 _YEAR = re.compile(r"([+-]?\d{4,})(-\d\d-\d\d.*)")
+_LIKE_A_DATE = re.compile(
+    r"(\d{4,})-(\d{1,9})-(\d{1,9})(?:[T ](\d{1,9}):(\d{1,9})(?::(\d{1,9}))?[\d.,]*\s?[\w:+/-]*)?",
+    re.ASCII,
+)
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
 
 # The calendar repeats itself after so many years, which are so many milliseconds.
@@ -17,6 +21,20 @@ def milliseconds(text: str) -> int:
     cycles, years = divmod(int(parts[1]) - _EPOCH.year, _CYCLE_YEARS)
     moment = datetime.fromisoformat(f"{_EPOCH.year + years}{parts[2]}")
     return cycles * _CYCLE + (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
+
+
+def is_impossible(text: str) -> bool:
+    """Whether it is like February 30, which Solr's default chain takes for a day in March."""
+    try:
+        datetime.fromisoformat(text)  # most are possible, and this is quick
+    except ValueError:
+        if parts := _LIKE_A_DATE.fullmatch(text):
+            year, *rest = (int(each or 0) for each in parts.groups())
+            try:
+                datetime(_CYCLE_YEARS + year % _CYCLE_YEARS, *rest)  # type: ignore[arg-type]
+            except ValueError:
+                return True
+    return False
 
 
 def date_text(since_1970: int) -> str:

@@ -69,6 +69,18 @@ class Field:
         return self.solr_class.endswith(("StrField", "TextField"))
 
     @property
+    def is_analysed(self) -> bool:
+        """Whether it may split a value into words."""
+        analyser = self.properties.get("queryAnalyzer") or self.properties.get("analyzer") or {}
+        is_whole = "keyword" in str(analyser.get("tokenizer")).lower()
+        return self.solr_class.endswith("TextField") and not is_whole
+
+    @property
+    def can_be_counted(self) -> bool:
+        """Whether a facet can find its values. It silently finds none otherwise."""
+        return self.has("docValues") or (self.has("indexed") and self.has("uninvertible"))
+
+    @property
     def is_altered_in_doc_values(self) -> bool:
         return self.has("docValues") and bool(_ALTERED_IN_DOC_VALUES.fullmatch(self.solr_class))
 

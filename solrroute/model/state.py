@@ -71,6 +71,11 @@ def ignoring_aliases(collection: str) -> str:
     return _NOT_AN_ALIAS + collection
 
 
+def plain_name(name: str) -> str:
+    """The reverse of `ignoring_aliases`."""
+    return name.removeprefix(_NOT_AN_ALIAS)
+
+
 @dataclass(frozen=True)
 class ClusterState:
     """The cluster at one moment. It never changes; a newer state is another object.

@@ -5,7 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from solrroute.errors import ConfigurationError, RejectedError, ServerError
+from solrroute.errors import (
+    ConfigurationError,
+    RejectedError,
+    ServerError,
+    UnavailableError,
+    reworded,
+)
 from solrroute.model.collection import Collection
 from solrroute.model.snapshot import Snapshot
 from solrroute.model.state import ignoring_aliases, members
@@ -21,14 +27,23 @@ from solrroute.routing.task import Await
 # These name their collection in `name`, and the others in `collection`.
 _BY_NAME = ("RELOAD", "COLLECTIONPROP", "REINDEXCOLLECTION")
 _DESTRUCTIVE = ("DELETEREPLICA", "DELETESHARD", "DELETESNAPSHOT", "RESTORE")
+_MAKING_REPLICAS = (
+    "ADDREPLICA",
+    "CREATESHARD",
+    "MOVEREPLICA",
+    "REPLACENODE",
+    "RESTORE",
+    "SPLITSHARD",
+)
 
 
 def run(context: Context, /, action: str, **params: Any) -> Operation[dict[str, Any]]:
     """Do any action of the Collections API once, wait for its end, and return Solr's reply.
 
-    With an `async` id of your own it returns as soon as Solr has queued the action. With None for
-    that, it sends a plain request, which is not repeated after a lost reply. An alias stands for
-    its collection, unless you give `followAliases=False`.
+    If it makes replicas, that end is when they serve. With an `async` id of your own it returns
+    as soon as Solr has queued the action. With None for that, it sends a plain request, which is
+    not repeated after a lost reply. An alias stands for its collection, unless you give
+    `followAliases=False`.
     """
     key = "name" if action.upper() in _BY_NAME else "collection"
     # Whoever lifts the flag means the collection that a rebuild has left read-only.
@@ -44,7 +59,36 @@ def run(context: Context, /, action: str, **params: Any) -> Operation[dict[str, 
                     f"or give followAliases=False for a collection that is named {name!r} itself."
                 )
             params[key] = behind[0]
-    return (yield from admin_calls.run(context, action, **params))
+    if action.upper() not in _MAKING_REPLICAS or params.get("async"):
+        return (yield from admin_calls.run(context, action, **params))
+    name = params.get("collection") if action.upper() != "RESTORE" else None
+    before = yield from _cores(context, name)
+    reply = yield from admin_calls.run(context, action, **{"waitForFinalState": True, **params})
+    for collection, cores in (yield from _cores(context.with_new_deadline(), name)).items():
+        if new := cores - before.get(collection, set()):
+            yield from _await_serving(context, collection, new, action)
+    return reply
+
+
+def _cores(context: Context, collection: str | None) -> Operation[dict[str, set[str]]]:
+    """Those of one collection or of all, as Solr has them now."""
+    reply = yield from admin_calls.run(context, "CLUSTERSTATUS", collection=collection)
+    return {
+        name: {r["core"] for shard in each["shards"].values() for r in shard["replicas"].values()}
+        for name, each in reply["cluster"]["collections"].items()
+    }
+
+
+def _await_serving(context: Context, name: str, cores: set[str], action: str) -> Operation[None]:
+    def are_serving(state: Snapshot) -> bool:
+        shards = state.collections[name].active_shards if name in state.collections else ()
+        return cores <= {r.core for shard in shards if shard.leader for r in shard.usable_replicas}
+
+    try:
+        yield from await_collection(context, name, are_serving)
+    except UnavailableError as error:
+        done = f"{action} has ended, but not all of {', '.join(sorted(cores))} serve yet."
+        raise reworded(error, f"{done} {error}") from error.__cause__
 
 
 def configset_request(action: str, **params: Any) -> HandlerRequest:

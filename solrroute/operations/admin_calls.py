@@ -38,6 +38,8 @@ _HARMLESS = (
     "REQUESTSTATUS",
     "DELETESTATUS",
 )
+_QUEUED_WITHOUT_A_WORD = ("REPLACENODE", "DELETENODE")
+_LONGEST_REASON = 1000
 _POLL_PAUSES = (0.02, 1.0)
 _NOT_FOUND_GRACE = 10.0  # a task is in no list while it moves from one to the next
 
@@ -85,8 +87,8 @@ def run_as(context: Context, id_: str, action: str, params: Mapping[str, Any]) -
     reply, was_sent_once = yield from _submit(
         context, request_for(action, {**params, "async": id_})
     )
-    if "requestid" not in reply:  # the node has done this kind of action itself
-        return reply
+    if "requestid" not in reply and action.upper() not in _QUEUED_WITHOUT_A_WORD:
+        return reply  # the node has done this kind of action itself
     reply = yield from _outcome(context, id_, action)
     if was_sent_once:  # or else a copy may yet arrive, which the id has to stop
         with contextlib.suppress(SolrRouteError):
@@ -170,6 +172,25 @@ def _unless_failed(reply: Reply) -> Reply:
     ):
         return reply
     status = exception.get("rspCode") or 500
+    # The exception says only that something failed on some node.
+    reasons = _reasons_in(reply.get("failure"))
+    words = (
+        " ".join(dict.fromkeys([*([words] if isinstance(words, str) else []), *reasons])) or words
+    )
     error = (RejectedError if 400 <= status < 500 else ServerError)(f"Solr failed: {words}", status)
     error.body = reply
     raise error
+
+
+def _reasons_in(failure: Any) -> list[str]:
+    """Solr lists them by node, as text or as the reply of a task."""
+    if isinstance(failure, dict):
+        return [
+            r
+            for name, each in failure.items()
+            if name not in ("responseHeader", "STATUS")
+            for r in _reasons_in(each)
+        ]
+    if isinstance(failure, list):
+        return [reason for each in failure for reason in _reasons_in(each)]
+    return [" ".join(failure.split())[:_LONGEST_REASON]] if isinstance(failure, str) else []

@@ -5,6 +5,7 @@ from solrroute.model.state import ignoring_aliases
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
 from solrroute.routing.commits import ShardCommit, commit_on_each_leader
+from solrroute.routing.freshness import echoed
 from solrroute.routing.handler_request import HandlerRequest
 from solrroute.routing.task import Attempt
 from solrroute.routing.verdicts import is_read_only
@@ -39,6 +40,16 @@ def commit_after_write(context: Context, query: HandlerRequest | None) -> Operat
 
 
 def _commit(context: Context, name: str, query: HandlerRequest) -> Operation[list[Attempt]]:
+    replies = yield from _commit_once(context, name, query.with_params({"echoParams": "all"}))
+    is_hidden = any(echoed(each.response, "openSearcher") == "false" for each in replies)
+    if is_hidden and not (query.param("openSearcher") or query.is_true("softCommit")):
+        # The handler has it show nothing. A soft commit opens a searcher whatever that says.
+        soft = {"softCommit": "true", "commit": (), "optimize": (), "expungeDeletes": ()}
+        yield from _commit_once(context, name, query.with_params(soft))
+    return replies
+
+
+def _commit_once(context: Context, name: str, query: HandlerRequest) -> Operation[list[Attempt]]:
     group = commit_on_each_leader(name, query)
     yield from context.call(group)
     if all(isinstance(task, ShardCommit) and task.is_confirmed for task in group.tasks.values()):

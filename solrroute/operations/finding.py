@@ -1,42 +1,41 @@
 """`find`: a search that is built from values, and whose results have Python's types."""
 
 import functools
-import html
-import re
-import secrets
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, TypeVar
 
-import orjson
-
 from solrroute.errors import ConfigurationError
-from solrroute.facets import Facet, FacetResult, request_for, results_of
+from solrroute.facets import (
+    Facet,
+    FacetRequest,
+    FacetResult,
+    counted_fields,
+    multi_select_fields,
+    results_of,
+)
 from solrroute.model.field_lists import FieldList, entries_of, is_glob, is_name
+from solrroute.model.schema import Schema
+from solrroute.operations import reading
 from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
+from solrroute.operations.cursors import Cursor
 from solrroute.operations.effects import Operation
-from solrroute.operations.reading import answer_to, read, search_request, unique_key
-from solrroute.operations.schemas import recent_schema
-from solrroute.operations.typed_values import Dates, builder_for
-from solrroute.query import Query, field_name, local, only_field, with_filters
-from solrroute.routing.reads import Read
+from solrroute.operations.highlights import highlighting_params, highlights_in
+from solrroute.operations.paging import Pager, handler_params, is_partial
+from solrroute.operations.parameters import refuse_overridden
+from solrroute.operations.prepared_queries import refuse_long_lists, with_overall_nearest
+from solrroute.operations.reading import Document, search_request
+from solrroute.operations.schemas import recent_schema, unique_key
+from solrroute.operations.sorting import order_for
+from solrroute.operations.typed_values import Builder, Dates, builder_for, dates_for
+from solrroute.query import Query, field_name, fields_in, has, local, only_field, with_filters
+from solrroute.routing.handler_request import HandlerRequest
 
 D = TypeVar("D")
 
-_SORT_CLAUSE = re.compile(r"\s*(\S+)\s+(asc|desc)\s*", re.IGNORECASE)
-_CURSOR = re.compile(r"(\d{1,15})\.([\w~!-]+)\.[0-9a-f]{8}", re.ASCII)
-_TO_URL, _FROM_URL = str.maketrans("+/=*", "-_~!"), str.maketrans("-_~!", "+/=*")
-# No document can hold these, so only Solr can have put them in a snippet.
-_MARKS = {secrets.token_hex(8): "<mark>", secrets.token_hex(8): "</mark>"}
-_HIGHLIGHTING = {
-    "hl": "true",
-    "hl.method": "unified",
-    "hl.weightMatches": "false",  # or else a clause about another field hides all, and knn fails
-    "hl.encoder": "simple",
-    **dict(zip(("hl.tag.pre", "hl.tag.post"), _MARKS, strict=True)),
-}
+_SELECT_A_PAGE = frozenset({"start", "rows", "cursorMark"})
+_FOR_SOLRS_SYNTAX = frozenset({"df", "q.op"})
 
 
 @dataclass(slots=True)
@@ -99,108 +98,181 @@ def find(
         raise TypeError("find takes queries from solrroute.query. For Solr's syntax, see raw().")
     if offset < 0 or limit < 0 or (offset and cursor):
         raise ValueError("offset and limit cannot be negative, and a cursor takes no offset.")
-    collection = (yield from resolve(context))[0]
-    key = yield from unique_key(context, collection)
-    order, builder = _order(sort, key), into and builder_for(into)
-    is_first = not cursor or cursor == "*"
-    milliseconds, mark = (int(now * 1000), "*") if is_first else _read_cursor(cursor or "", order)
-    ours: dict[str, Any] = {"q": with_filters(query, filters), "defType": "lucene", "sort": order}
-    ours |= {"start": str(offset), "rows": str(limit), "omitHeader": "false", "wt": "json"}
-    if filters:
-        ours["fq"] = list(map(str, filters))
-    field_list = None
-    if entries := (entries_of(fields) if fields else builder.fields if builder else []):
-        names = (entry for entry in entries if is_name(entry, None) and not is_glob(entry))
-        schema = yield from recent_schema(context, collection.name, names)
-        field_list = _field_list(tuple(entries), schema)
-        ours["fl"] = ",".join(field_list.asked)
-    if key and limit and not offset:
-        ours |= {"cursorMark": mark, "NOW": str(milliseconds)}
-    if facets:
-        ours["fq"] = [f"{{!query tag=t{at} v={local(str(f))}}}" for at, f in enumerate(filters)]
-        ours["json.facet"] = orjson.dumps(request_for(facets, [*map(only_field, filters)])).decode()
-    if highlighted := [*map(field_name, _listed(highlight))] if highlight else []:
-        ours |= {**_HIGHLIGHTING, "hl.fl": ",".join(highlighted)}
-    if params and (taken := sorted(params.keys() & ours.keys() - {"NOW"})):
-        raise ValueError(f"find sets {', '.join(taken)} itself.")
-    unless_given = {"group": "false", **({"echoParams": "all"} if field_list else {})}
-    request = search_request(context, {**unless_given, **ours, **(params or {})}, None)
-    if params:  # which could make it more than a search
-        answer = yield from read(context, request)
+    collections, params = (yield from resolve(context)), params or {}
+    name, key = collections[0].name, (yield from unique_key(context, collections[0]))
+    order, builder = order_for(sort, key), into and builder_for(into)
+    if cursor and cursor != "*":
+        at = Cursor.parse(cursor, order)
     else:
-        task = Read(context.name, request, sticky=context.options.sticky)
-        answer = yield from answer_to(context, task.as_search(context.options.hedge))
+        at = Cursor(int(now * 1000), "*" if key and limit and not offset else "", offset)
+    highlighted = [*map(field_name, _listed(highlight))]
+    ours: dict[str, Any] = {"defType": "lucene", "sort": order, "omitHeader": "false", "wt": "json"}
+    if params:
+        given = {"fq": filters, "fl": fields or builder, "json.facet": facets}
+        own = {"q", *ours, *_SELECT_A_PAGE, *filter(given.get, given)}
+        _check_params(
+            params,
+            own | (highlighting_params(highlighted, None).keys() if highlighted else set()),
+            query,
+            filters,
+        )
+    entries = tuple(entries_of(fields)) if fields else ()
+    schema = yield from recent_schema(context, name, _names_in(entries))
+    _check_fields(schema, [query, *filters], facets)
+    search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
+    added = yield from handler_params(context, name, search)
+    if sort and added.get("sort", order) != order:
+        raise ConfigurationError(
+            "Solr's handler sets sort itself. Give the client another search_handler."
+        )
 
-    response, dates = answer.response, Dates(context, collection.name)
-    found, in_facets = response["response"], response.get("facets", {})
+    text = yield from _query_text(context, search, query, filters)
+    if filters:
+        ours["fq"] = [
+            _tagged(f"t{n}", str(each)) if facets else str(each) for n, each in enumerate(filters)
+        ]
+    faceting = None
+    if facets:
+        others = yield from _queries_without_filters(context, search, query, filters, facets)
+        text = _tagged("q", text) if others else text
+        shards = sum(len(each.active_shards) for each in collections)
+        faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards)
+    # A handler that forces a dismax parser would take our syntax for words.
+    ours |= {"q": "", "q.alt": text} if "dismax" in added.get("defType", "") else {"q": text}
+    if field_list := _field_list(entries, builder, schema):
+        ours |= {"fl": ",".join(field_list.asked), "echoParams": params.get("echoParams", "all")}
+    if highlighted:
+        ours |= highlighting_params(highlighted, schema)
+    search = search.with_params(ours)
+
+    while True:
+        request = search.with_params(faceting.params()) if faceting else search
+        pager = Pager(context, collections, request, added, is_plain=not params)
+        response, following = yield from pager.page(at, limit)
+        if not (faceting and faceting.widen_if_unsure(response.get("facets", {}))):
+            break
+    found = response["response"]
     if field_list and (fl := response["responseHeader"].get("params", {}).get("fl")):
         field_list.check_against(fl)
     returned = field_list.trimmed(found["docs"]) if field_list else found["docs"]
+    dates = yield from _dates(context, name, schema, returned)
     documents = dates.in_documents(returned)
-    results = results_of(facets, in_facets, dates.typed) if facets else {}
-    if dates.undecided:
-        yield from dates.ask_schema()
-        documents, results = (
-            dates.in_documents(returned),
-            results_of(facets, in_facets, dates.typed),
-        )
-    is_partial = bool(response.get("responseHeader", {}).get("partialResults"))
-    is_last = len(documents) < limit or (is_first and found["numFound"] <= limit)
-    next_mark = response.get("nextCursorMark") if is_partial or not is_last else None
     return Page(
         found["numFound"],
         list(map(builder.build, documents)) if builder else documents,
-        results,
-        _highlights(response.get("highlighting", {}), highlighted) if highlighted else {},
-        next_mark and _cursor(milliseconds, next_mark, order),
-        is_partial,
+        results_of(facets, response.get("facets", {}), dates.typed) if facets else {},
+        highlights_in(response, highlighted) if highlighted else {},
+        following.text(order) if following and limit and not offset else None,
+        is_partial(response),
         response,
     )
+
+
+def get(
+    context: Context, ids: Any, route: Any, into: type | None, params: Mapping[str, Any]
+) -> Operation[Any]:
+    """With `into`, it has the types of `find`."""
+    if into is None:
+        return (yield from reading.get(context, ids, route, params))
+    if "fl" in params:
+        raise ConfigurationError("With into=, the fields are those of the class. Leave out fl.")
+    builder, name = builder_for(into), (yield from resolve(context))[0].name
+    schema = yield from recent_schema(context, name)
+    field_list = _field_list((), builder, schema)
+    assert field_list
+    found = yield from reading.get(
+        context, ids, route, {**params, "fl": ",".join(field_list.asked)}
+    )
+    returned = field_list.trimmed(
+        found if isinstance(found, list) else [found] if found is not None else []
+    )
+    built = list(
+        map(
+            builder.build,
+            (yield from _dates(context, name, schema, returned)).in_documents(returned),
+        )
+    )
+    return built if isinstance(found, list) else next(iter(built), None)
+
+
+def _check_params(
+    params: Mapping[str, Any], own: set[str], query: Query, filters: Sequence[Query]
+) -> None:
+    if taken := sorted(params.keys() & own):
+        raise ValueError(f"find sets {', '.join(taken)} itself.")
+    if not has(query, "raw"):
+        refuse_overridden(query, params)
+    has_syntax = any(has(each, "raw") for each in (query, *filters))
+    if not has_syntax and params.keys() <= _FOR_SOLRS_SYNTAX:
+        raise ConfigurationError(f"{', '.join(params)} would have no effect without a raw() query.")
+
+
+def _check_fields(
+    schema: Schema | None, queries: Sequence[Query], facets: Mapping[str, Facet] | None
+) -> None:
+    """Solr answers these with nothing, and with no error."""
+    if not schema:
+        return
+    refuse_long_lists(queries, schema)
+    for name in (name for query in queries for name in fields_in(query)):
+        if (field := schema.field(name)) and not (field.has("indexed") or field.has("docValues")):
+            raise ConfigurationError(
+                f"{name!r} cannot be searched: it is not indexed, and has no docValues."
+            )
+    for name in counted_fields(facets) if facets else ():
+        if (field := schema.field(name)) and not field.can_be_counted:
+            raise ConfigurationError(
+                f"Solr cannot count the values of {name!r}, which has no docValues. "
+                "Copy it to a string field, and count that."
+            )
+
+
+def _query_text(
+    context: Context, search: HandlerRequest, query: Query, filters: Sequence[Query]
+) -> Operation[str]:
+    return with_filters((yield from with_overall_nearest(context, search, query, filters)), filters)
+
+
+def _queries_without_filters(
+    context: Context,
+    search: HandlerRequest,
+    query: Query,
+    filters: Sequence[Query],
+    facets: Mapping[str, Facet],
+) -> Operation[dict[str | None, str]]:
+    """Without the filters on a facet's field, other documents are the nearest."""
+    texts: dict[str | None, str] = {}
+    for name in multi_select_fields(facets) if has(query, "knn") else ():
+        if len(others := [each for each in filters if only_field(each) != name]) < len(filters):
+            texts[name] = yield from _query_text(context, search, query, others)
+    return texts
+
+
+def _dates(
+    context: Context, collection: str, schema: Schema | None, documents: list[Document]
+) -> Operation[Dates]:
+    """A field may have been added since the schema was fetched."""
+    if schema and (names := dates_for(schema).unknown_dates(documents)):
+        schema = yield from recent_schema(context, collection, names)
+    return dates_for(schema)
+
+
+def _tagged(tag: str, query: str) -> str:
+    return f"{{!query tag={tag} v={local(query)}}}"
+
+
+@functools.lru_cache(maxsize=256)
+def _names_in(entries: tuple[str, ...]) -> list[str]:
+    return [entry for entry in entries if is_name(entry, None) and not is_glob(entry)]
 
 
 def _listed(names: str | Iterable[str] | None) -> list[str]:
     return names.split(",") if isinstance(names, str) else [*(names or ())]
 
 
-_field_list = functools.lru_cache(maxsize=256)(FieldList)
-
-
 @functools.lru_cache(maxsize=256)
-def _order(sort: str | None, key: str | None) -> str:
-    """Ties go by the id, or pages could overlap."""
-    clauses = {}
-    for clause in sort.split(",") if sort else ():
-        if not (parts := _SORT_CLAUSE.fullmatch(clause)):
-            raise ValueError(f"sort names fields, as in 'year_i desc, id asc', and not {sort!r}.")
-        clauses[field_name(parts[1])] = parts[2].lower()
-    clauses = clauses or {"score": "desc"}
-    if key:
-        clauses.setdefault(key, "asc")
-    return ",".join([f"{name} {direction}" for name, direction in clauses.items()])
-
-
-def _cursor(now: int, mark: str, order: str) -> str:
-    """It fits in a URL as it is. The checksum keeps a damaged one from reaching Solr."""
-    text = f"{now}.{mark.translate(_TO_URL)}"
-    return f"{text}.{zlib.crc32((text + order).encode()):08x}"
-
-
-def _read_cursor(cursor: str, order: str) -> tuple[int, str]:
-    if parts := _CURSOR.fullmatch(cursor):
-        now, mark = int(parts[1]), parts[2].translate(_FROM_URL)
-        if _cursor(now, mark, order) == cursor:
-            return now, mark
-    raise ConfigurationError("The cursor is damaged, or is that of a search with another sort.")
-
-
-def _highlights(found: Mapping[str, Any], fields: Sequence[str]) -> dict[str, dict[str, list[str]]]:
-    def as_html(snippet: str) -> str:
-        snippet = html.escape(snippet)
-        for mark, tag in _MARKS.items():
-            snippet = snippet.replace(mark, tag)
-        return snippet
-
-    return {
-        id_: {name: list(map(as_html, snippets.get(name, ()))) for name in fields}
-        for id_, snippets in found.items()
-    }
+def _field_list(
+    entries: tuple[str, ...], builder: Builder | None, schema: Schema | None
+) -> FieldList | None:
+    listed = builder.entries(entries, schema) if builder else entries
+    return FieldList(listed, schema) if listed else None

@@ -7,29 +7,22 @@ from typing import Any
 
 import orjson
 
-from solrroute.errors import RejectedError, ServerError
+from solrroute.errors import ConfigurationError, RejectedError, ServerError
 from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
 from solrroute.routing.core_reads import WithCurrentState, on_each_shard
 from solrroute.routing.current_reads import CurrentRead
-from solrroute.routing.handler_request import HandlerRequest
+from solrroute.routing.handler_request import BUILD_PARAMS, HandlerRequest
 from solrroute.routing.reads import shards_visited
 from solrroute.routing.task import Attempt
 
-BUILD_PARAMS = frozenset(
-    {"spellcheck.build", "spellcheck.reload"}
-    | {f"suggest.{verb}{scope}" for verb in ("build", "reload") for scope in ("", "All")}
-)
 _ONE_SHARD = "Name one shard with _route_ or shards, and ask each in turn."
-_WAYS_THAT_WORK = dict.fromkeys(("admin/luke", "admin/segments", "tag"), _ONE_SHARD)
-_WAYS_THAT_WORK["mlt"] = "For all shards, use search('{!mlt qf=FIELDS}ID')."
-HANDLERS = frozenset({"export", *_WAYS_THAT_WORK})
+HANDLERS = frozenset({"export", "admin/luke", "admin/segments", "tag"})
 _DATE = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 
 
 def build_params(query: HandlerRequest) -> list[str]:
-    """Those that build a dictionary, which Solr does on only one replica of each shard."""
     return list(filter(query.is_true, BUILD_PARAMS.intersection(query.params)))
 
 
@@ -39,19 +32,19 @@ def build_everywhere(context: Context, query: HandlerRequest) -> Operation[Attem
     replicas = [r for c in collections for s in shards_visited(c, query) for r in s.replicas]
     if missed := [replica.core for replica in replicas if not replica.is_usable]:
         _warn(f"Nothing is built on {', '.join(missed)}. Build again when every replica is active.")
-    return (yield from _ask_each(context, query, every_replica=True))[0]
+    return (yield from ask_each(context, query, every_replica=True))[0]
 
 
-def ask(context: Context, query: HandlerRequest, kind: str) -> Operation[Attempt]:
-    """Asks each shard. Joins the answers where that gives the whole, and otherwise warns."""
-    if kind == "export":
+def ask(context: Context, query: HandlerRequest) -> Operation[Attempt]:
+    """Joins the answers of several shards where that gives the whole, and otherwise refuses."""
+    if query.handler == "export":
         return (yield from _export(context, query))
-    answers = yield from _ask_each(context, query)
-    if len(answers) > 1:
-        advice = _WAYS_THAT_WORK[kind]
-        _warn(f"Solr's /{query.handler} answers for one of {len(answers)} shards. {advice}")
-    # Only the shard that holds the document to be matched has an answer at all.
-    return max(answers, key=lambda answer: bool(answer.response.get("response")))
+    shards = [s for each in (yield from resolve(context)) for s in shards_visited(each, query)]
+    if len(shards) > 1 and query.param("show") != "schema":
+        raise ConfigurationError(
+            f"Solr's /{query.handler} answers for only one of {len(shards)} shards. {_ONE_SHARD}"
+        )
+    return (yield from ask_each(context, query))[0]
 
 
 def ask_each_shard(context: Context, query: HandlerRequest) -> Operation[list[dict[str, Any]]]:
@@ -62,7 +55,7 @@ def ask_each_shard(context: Context, query: HandlerRequest) -> Operation[list[di
     return [answer.response for answer in group.answers]
 
 
-def _ask_each(
+def ask_each(
     context: Context, query: HandlerRequest, *, every_replica: bool = False
 ) -> Operation[list[Attempt]]:
     group = on_each_shard(context.name, query, every_replica=every_replica)
@@ -82,7 +75,7 @@ def _export(context: Context, query: HandlerRequest) -> Operation[Attempt]:
     added = [field for field, *_ in order if has_fields and field not in listed]
     if added:
         query = query.with_params({"fl": ",".join([*listed, *added])})
-    answers = yield from _ask_each(context, query)
+    answers = yield from ask_each(context, query)
     responses = [attempt.response for attempt in answers]
     for response in responses:
         _check_export(response)

@@ -3,13 +3,12 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from numbers import Real
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import orjson
 import requests
 
-from solrroute.errors import ConfigurationError
+from solrroute.errors import check_above_zero
 from solrroute.http.body import MAX_REPLY_BYTES
 from solrroute.http.credentials import Certificate, Credentials, FilePath
 from solrroute.pysolr_types import Results
@@ -106,10 +105,15 @@ class Options(OptionFields):
             raise TypeError(f"{name!r} is no option of a client. They are: {known}.")
         vars(self).update(values)
         timeout = self.timeout
-        connect, read = timeout if isinstance(timeout, tuple | list) else (None, timeout)
-        for name, value in (("timeout", read), ("max_reply_bytes", self.max_reply_bytes)):
-            if value is not None and not (isinstance(value, Real) and float(value) > 0):
-                raise ConfigurationError(f"{name} must be above 0, or None, not {values[name]!r}.")
+        is_pair = isinstance(timeout, tuple | list) and len(timeout) == 2
+        connect, read = cast(Any, timeout if is_pair else (None, timeout))
+        for name, value in (
+            ("timeout", connect),
+            ("timeout", read),
+            ("max_reply_bytes", self.max_reply_bytes),
+        ):
+            if value is not None:
+                check_above_zero(name, value)
         credentials = Credentials(*(getattr(self, each.name) for each in fields(Credentials)))
         seconds = None if read is None else (connect or 0) + read
         vars(self).update(credentials=credentials, seconds=seconds, connect_timeout=connect)

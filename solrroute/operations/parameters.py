@@ -6,10 +6,16 @@ from typing import Any
 
 import orjson
 
+from solrroute.errors import ConfigurationError
 from solrroute.indexing.values import is_many, plain, scalar
-from solrroute.query import Query, with_filters
+from solrroute.query import Query, has, with_filters
 
 _NEED_NO_CHANGE = frozenset({str, int, float, bytes})
+# The parameters of Solr's edismax.
+_SET_BY_TEXT = frozenset({"mm", "mm.autoRelax", "qf", "uf", "sow", "lowercaseOperators", "q.alt"})
+_PASSED_TO_TEXT = frozenset(
+    {"pf", "pf2", "pf3", "ps", "ps2", "ps3", "qs", "tie", "bq", "bf", "boost"}
+)
 
 
 def as_parameters(params: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -24,8 +30,22 @@ def as_parameters(params: Mapping[str, Any]) -> Mapping[str, Any]:
     if isinstance(query := params.get("q"), Query):
         # A handler's default parser would take its syntax for words.
         filters = [fq] if isinstance(fq := written.get("fq", []), str) else fq
+        if not has(query, "raw"):
+            refuse_overridden(query, params)
         written |= {"q": with_filters(query, filter(None, filters)), "defType": "lucene"}
     return written
+
+
+def refuse_overridden(query: Query, params: Mapping[str, Any]) -> None:
+    """For a query without Solr's own syntax, which could refer to any parameter."""
+    idle = _SET_BY_TEXT if has(query, "text") else _SET_BY_TEXT | _PASSED_TO_TEXT
+    ignored = sorted(name for name in idle & params.keys() if params[name] is not None)
+    ignored += ["defType"] if params.get("defType") not in (None, "lucene") else []
+    if ignored:
+        raise ConfigurationError(
+            f"{', '.join(ignored)} would have no effect, as the query says for itself how it is "
+            "read. See the arguments of text(), or use raw()."
+        )
 
 
 def _written(value: Any) -> Any:

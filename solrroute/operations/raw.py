@@ -21,9 +21,9 @@ from solrroute.operations.reading import (
     Handler,
     answer_to,
     decoded,
-    pairs,
     read,
 )
+from solrroute.operations.responses import pairs
 from solrroute.operations.writing import COMMIT_PARAMS, UpdateRequests, writable
 from solrroute.routing.core_reads import WithCurrentState
 from solrroute.routing.handler_request import (
@@ -177,7 +177,12 @@ def _send(context: Context, query: HandlerRequest, idempotent: bool | None) -> O
     yield from writable(context)
     query = replace(query, params={"omitHeader": "false", **query.params}, any_reply=False)
     write = Write(context.name, query, repeatable=bool(idempotent))
-    attempt = yield from answer_to(context, WithCurrentState(write))
+    write.is_known_as_update = is_update
+    try:
+        attempt = yield from answer_to(context, WithCurrentState(write))
+    finally:
+        if query.handler.startswith(("schema", "config")):
+            context.cluster.memory.forget_configuration()
     # Solr's own 200 does not show that every shard took the commit. The second one goes through
     # the same handler and chain, which may have a rule about commits.
     takes_updates = is_update or replicas_reached(attempt.response)

@@ -11,17 +11,25 @@ from uuid import UUID
 
 import orjson
 
-from solrroute.errors import RejectedError, ServerError, reworded
+from solrroute.errors import ConfigurationError, ServerError
 from solrroute.indexing.values import is_many, required_text
-from solrroute.model.collection import Collection
 from solrroute.operations import one_core
 from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
 from solrroute.operations.parameters import as_parameters
+from solrroute.operations.prepared_queries import needs_preparing, prepared_params
+from solrroute.operations.responses import pairs
+from solrroute.operations.schemas import unique_key
+from solrroute.operations.similar import similar_documents
 from solrroute.routing.freshness import echoed
 from solrroute.routing.gets import get_from_owners
-from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest, no_macros, quote_name
+from solrroute.routing.handler_request import (
+    BUILD_PARAMS,
+    HandlerRequest,
+    no_macros,
+    quote_name,
+)
 from solrroute.routing.reads import Read
 from solrroute.routing.task import Attempt, Task
 
@@ -30,7 +38,7 @@ LONGEST_SEARCH_GET = 1023
 
 CONTENT_PARAMS = ("stream.body", "stream.file", "stream.url")
 _NO_SEARCH = re.compile(r"/?(update|stream|sql|graph|export|replication|admin|dataimport|tasks)\b")
-_COMMANDS = one_core.BUILD_PARAMS.union(
+_COMMANDS = BUILD_PARAMS.union(
     ("command", "action", "commit", "optimize", "expr", "stmt", "queryUUID"), CONTENT_PARAMS
 )
 _SPECIAL_PARAMS = _COMMANDS | {"distrib", "qt", "omitHeader", "json"}
@@ -59,11 +67,16 @@ def read(
     context: Context, query: HandlerRequest, *, repeatable: bool = True, is_mlt: bool = False
 ) -> Operation[Attempt]:
     """The answer of the whole collection, also from handlers that Solr does not distribute."""
-    kind, command = "mlt" if is_mlt else query.handler, None
+    command = None
     is_plain = _SPECIAL_PARAMS.isdisjoint(query.params)  # which saves most searches the checks
     is_for_all = is_plain or query.param("distrib").lower() != "false"
-    if is_for_all and kind in one_core.HANDLERS:
-        return (yield from one_core.ask(context, query, kind))
+    if is_for_all and query.handler in one_core.HANDLERS:
+        return (yield from one_core.ask(context, query))
+    if is_for_all and (is_mlt or query.handler == "mlt"):
+        key = yield from unique_key(context, (yield from resolve(context))[0])
+        return (
+            yield from similar_documents(context, query, key, search_request(context, {}, None))
+        )
     if is_for_all and not is_plain and (builds := one_core.build_params(query)):
         built = yield from one_core.build_everywhere(context, query)
         if not any(map(query.param, ("q", "suggest.q", "spellcheck.q"))):
@@ -101,28 +114,6 @@ def decoded(context: Context, answer: Attempt) -> Any:
     return context.options.decode(answer.reply.body, answer.response)
 
 
-def unique_key(context: Context, collection: Collection) -> Operation[str | None]:
-    """The name of the id field, which Solr is asked for once."""
-    if context.options.unique_key:
-        return context.options.unique_key
-    known = context.cluster.memory.unique_keys
-    if collection.name in known:
-        return known[collection.name]
-    query = HandlerRequest("GET", "schema/uniquekey", {**READABLE_REPLY, "distrib": "false"})
-    try:
-        attempt = yield from answer_to(context, Read(context.name, query))
-    except (RejectedError, ServerError) as error:
-        # One core needs no routing by id. Solr trips over a schema that has no uniqueKey.
-        is_final = error.status in (403, 404) or "NullPointer" in f"{error}{error.body}"
-        if is_final and context.cluster.state.has_fixed_urls:
-            return known.setdefault(collection.name, None)
-        advice = "Solr would not name the uniqueKey field; the option unique_key= saves asking."
-        raise reworded(error, f"{error}\n{advice}") from error.__cause__
-    name: str | None = attempt.response.get("uniqueKey")
-    known[attempt.collection] = name
-    return name
-
-
 def search_request(
     context: Context, params: Mapping[str, Any], handler: str | None
 ) -> HandlerRequest:
@@ -149,7 +140,10 @@ def search(
     search_again: Callable[..., Any],
 ) -> Operation[Any]:
     params, results_cls = {"q": q, **params}, context.options.results_cls
-    response = yield from select(context, params, handler)
+    settled = params
+    if needs_preparing(q, params.get("fq")):
+        settled = yield from prepared_params(context, search_request(context, {}, handler), params)
+    response = yield from select(context, settled, handler)
     mark = params.get("cursorMark")
     if response.get("nextCursorMark", mark) == mark:
         return results_cls(response)
@@ -170,6 +164,11 @@ def suggest_terms(
     context: Context, /, fields: Any, prefix: str, handler: Handler = "terms", **kwargs: Any
 ) -> Operation[dict[str, list[tuple[str, int]]]]:
     """For each field, its terms that start with `prefix`, and how many documents have each."""
+    if ignored := sorted(name for name in ("q", "fq") if kwargs.get(name)):
+        raise ConfigurationError(
+            f"Solr lists the terms of all documents, and would ignore {ignored[0]}. For those of "
+            "some documents, search with facet.field and facet.prefix."
+        )
     # Before Solr 9, the stock handler's default was to look in one shard.
     ours = {"terms.fl": fields, "terms.prefix": prefix, "distrib": "true", "json.nl": "flat"}
     yield from resolve(context)
@@ -230,13 +229,6 @@ def get(context: Context, ids: Any, route: Any, params: Mapping[str, Any]) -> Op
     # Solr can spell an id in its own way, such as a UUID in lower case.
     respelt = [found[key] for key in found.keys() - set(keys)]
     return [found[key] for key in keys if key in found] + respelt
-
-
-def pairs(named_list: Any) -> list[tuple[Any, Any]]:
-    """The entries of one of Solr's named lists, which is a flat list or an object."""
-    if isinstance(named_list, Mapping):
-        return list(named_list.items())
-    return list(zip(named_list[::2], named_list[1::2], strict=True))
 
 
 def _documents(response: Mapping[str, Any]) -> list[Any]:

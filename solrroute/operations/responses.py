@@ -1,6 +1,6 @@
-"""One response body for a write that went to several shards."""
+"""Solr's named lists, and one response body for a write that went to several shards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
@@ -32,6 +32,13 @@ def merge(
         if merged.pop(name, None) and with_receipts:
             merged[name] = [entry for response in responses for entry in response.get(name, ())]
     return merged | {"responseHeader": header}
+
+
+def pairs(named_list: Any) -> list[tuple[Any, Any]]:
+    """The entries of one of Solr's named lists, which is a flat list or an object."""
+    if isinstance(named_list, Mapping):
+        return list(named_list.items())
+    return list(zip(named_list[::2], named_list[1::2], strict=True))
 
 
 def as_json(response: dict[str, Any]) -> str:

@@ -3,31 +3,32 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import Any
 
-from solrroute.errors import RejectedError, reworded
-from solrroute.operations.context import Context
-from solrroute.operations.effects import Operation
+from solrroute.errors import ConfigurationError, RejectedError
+from solrroute.indexing.values import as_list
+from solrroute.model.schema import INTERNAL_FIELDS, NEST_PATH, Schema
 from solrroute.operations.reading import Document
-from solrroute.operations.schemas import fetch_schema
 
 _DATE = re.compile(r"[+-]?\d{4,}-\d\d-\d\dT[\d:.]+Z")
 _MOST_NAMES_KEPT = 10_000  # dynamic fields have no end
+_CHILDREN = "[child limit=-1 fl=*]"
+_MAY_BE_NONE = re.compile(r"(^|\| ?)None\b|^(typing\.)?Optional\b")
+_IS_A_LIST = re.compile(
+    r"(<class ')?([\w.]+\.)?(list|List|Sequence|set|Set|frozenset|tuple|Tuple)\b"
+)
 
 
 class Dates:
-    """JSON has dates as text. The schema is asked only about a field whose text looks like one."""
+    """JSON has dates as text, and the schema tells which text is one."""
 
-    def __init__(self, context: Context, collection: str) -> None:
-        self.undecided: set[str] = set()
-        self._context, memory = context, context.cluster.memory.date_fields
-        known = memory.get(collection)
-        if known is None or len(known[1]) > _MOST_NAMES_KEPT:
-            known = memory[collection] = set(), set()
-        self._dates, self._others = known
+    def __init__(self, schema: Schema | None) -> None:
+        self._schema, self._others = schema, set[str]()
 
     def in_documents(self, documents: list[Document]) -> list[Document]:
         """A document that changes is copied."""
@@ -39,54 +40,142 @@ class Dates:
             for each in documents
         ]
 
+    def unknown_dates(self, documents: list[Document]) -> set[str]:
+        """The names that the schema lacks and whose values look like dates."""
+        is_plain, names = self._others.issuperset, set[str]()
+        for document in (each for each in documents if not is_plain(each)):
+            for name in document.keys() - self._others:
+                first = next(iter(as_list(document[name])), None)
+                if isinstance(first, dict):
+                    names |= self.unknown_dates(as_list(document[name]))
+                elif self._schema and not self._schema.field(name) and _DATE.fullmatch(str(first)):
+                    names.add(name)
+        return names
+
     def typed(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [self.typed(name, each) for each in value]
         if isinstance(value, dict):
             return self.in_documents([value])[0]
-        if name in self._dates and isinstance(value, str):
+        field = self._schema and self._schema.field(name)
+        if field and field.kind != "date":
+            if len(self._others) < _MOST_NAMES_KEPT:
+                self._others.add(name)
+        elif isinstance(value, str) and _DATE.fullmatch(value):
+            if not self._schema:
+                why = "To tell dates from text, typed results need permission to read the schema."
+                raise RejectedError(why, 403)
             with contextlib.suppress(ValueError):  # Solr has years that Python lacks
-                return datetime.fromisoformat(value)
-        elif name not in self._others and name not in self._dates and value is not None:
-            is_like_date = isinstance(value, str) and _DATE.fullmatch(value)
-            (self.undecided if is_like_date else self._others).add(name)
+                return datetime.fromisoformat(value) if field else value
         return value
 
-    def ask_schema(self) -> Operation[None]:
-        try:
-            schema = yield from fetch_schema(self._context)
-        except RejectedError as error:
-            advice = "To tell dates from text, find needs permission to read the schema."
-            raise reworded(error, f"{error}\n{advice}") from error.__cause__
-        for name in self.undecided:
-            is_date = (field := schema.field(name)) and field.kind == "date"
-            (self._dates if is_date else self._others).add(name)
+
+dates_for = lru_cache(maxsize=64)(Dates)
 
 
-class Builder(NamedTuple):
-    fields: list[str]
-    build: Callable[[Document], Any]
+class Builder:
+    """Makes instances of a dataclass or a pydantic model.
+
+    Attributes:
+        fields: Those that it needs of a document.
+    """
+
+    def __init__(self, kind: Any) -> None:
+        self._kind, self._is_model = kind, hasattr(kind, "model_validate")
+        if self._is_model:
+            described = [
+                (each.validation_alias or name, each.annotation, each.is_required())
+                for name, each in kind.model_fields.items()
+            ]
+        elif isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            described = list(_dataclass_fields(kind))
+        else:
+            raise TypeError(f"into= takes a dataclass or a pydantic model, not {kind!r}.")
+        self._hints = {name: hint for name, hint, _ in described if isinstance(name, str)}
+        takes_any = self._is_model and kind.model_config.get("extra") == "allow"
+        is_known = len(self._hints) == len(described) and not takes_any
+        self.fields = list(self._hints) if is_known else ["*"]
+        self._children = {n: c for n, hint in self._hints.items() if (c := _class_in(hint))}
+        # Solr leaves out a field that has no value.
+        required = (name for name, _, is_required in described if is_required)
+        self._if_absent = {n: make for n in required if (make := _empty(self._hints.get(n)))}
+
+    def entries(self, named: Sequence[str], schema: Schema | None) -> Sequence[str]:
+        """Those named or else its own, and what has Solr put children within their parents."""
+        fields = named or self.fields
+        has_paths = not schema or NEST_PATH in schema.names
+        if self._children and not has_paths:
+            raise ConfigurationError(
+                f"{min(self._children)!r} holds children, which Solr can only return within their "
+                f"parent if the schema has {NEST_PATH}."
+            )
+        labels = (n for n in self._hints if schema and n != "score" and not schema.field(n))
+        has_labels = self._children or (has_paths and any(labels))
+        return [*fields, _CHILDREN] if has_labels and "[child" not in str(fields) else fields
+
+    def build(self, document: Document) -> Any:
+        values = {name: make() for name, make in self._if_absent.items() if name not in document}
+        values |= (
+            document if self._is_model else {n: document[n] for n in self.fields if n in document}
+        )
+        for name in values.keys() & self._hints.keys():
+            first = value[0] if isinstance(value := values[name], list) and value else value
+            if isinstance(first, dict):
+                values[name] = self._child_values(name, value)
+        return self._kind.model_validate(values) if self._is_model else self._kind(**values)
+
+    def _child_values(self, label: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._child(label, each) for each in value]
+        child = self._child(label, value)
+        return [child] if _IS_A_LIST.match(str(_without_none(self._hints[label]))) else child
+
+    def _child(self, label: str, document: Document) -> Any:
+        if kind := self._children.get(label):
+            return builder_for(kind).build(document)
+        return _without_internal_fields(document)
 
 
-@lru_cache(maxsize=256)
-def builder_for(kind: Any) -> Builder:
-    if hasattr(kind, "model_validate"):  # pydantic's
-        names = [each.validation_alias or name for name, each in kind.model_fields.items()]
-        is_known = kind.model_config.get("extra") != "allow" and {*map(type, names)} == {str}
-        return Builder(names if is_known else ["*"], kind.model_validate)
-    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
-        raise TypeError(f"into= takes a dataclass or a pydantic model, not {kind!r}.")
-    fields = [each for each in dataclasses.fields(kind) if each.init]
-    # Solr leaves out a field that has no value.
-    optional = {
-        each.name: None
-        for each in fields
-        if each.default is each.default_factory is dataclasses.MISSING
-        and re.search(r"\bNone\b|\bOptional\b", str(each.type))
-    }
-    names = [each.name for each in fields]
+builder_for = lru_cache(maxsize=256)(Builder)
 
-    def build(document: Document) -> Any:
-        return kind(**optional | {name: document[name] for name in names if name in document})
 
-    return Builder(names, build)
+def _dataclass_fields(kind: type) -> Iterator[tuple[str, Any, bool]]:
+    """Each with its type, and whether it needs a value."""
+    try:
+        hints = typing.get_type_hints(kind, localns={kind.__name__: kind})
+    except NameError:  # a type that is named in quotes may be out of reach
+        hints = {}
+    for each in dataclasses.fields(kind):
+        if each.init:
+            is_required = each.default is each.default_factory is dataclasses.MISSING
+            yield each.name, hints.get(each.name, each.type), is_required
+
+
+def _class_in(hint: Any) -> type | None:
+    if isinstance(hint, type) and (
+        dataclasses.is_dataclass(hint) or hasattr(hint, "model_validate")
+    ):
+        return hint
+    return next(filter(None, map(_class_in, typing.get_args(hint))), None)
+
+
+def _without_none(hint: Any) -> Any:
+    if typing.get_origin(hint) in (typing.Union, UnionType):
+        return next(each for each in typing.get_args(hint) if each is not NoneType)
+    return hint
+
+
+def _empty(hint: Any) -> Callable[[], Any] | None:
+    """What makes the value for a field that is absent."""
+    if _without_none(hint) is not hint or (isinstance(hint, str) and _MAY_BE_NONE.search(hint)):
+        return NoneType
+    return list if _IS_A_LIST.match(str(hint)) else None
+
+
+def _without_internal_fields(value: Any) -> Any:
+    """They would keep a child from being written back."""
+    if isinstance(value, list):
+        return list(map(_without_internal_fields, value))
+    if not isinstance(value, dict):
+        return value
+    return {n: _without_internal_fields(v) for n, v in value.items() if n not in INTERNAL_FIELDS}

@@ -15,8 +15,10 @@ from solrroute.operations.cluster import resolve
 from solrroute.operations.committing import commit_after_write, commit_written
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
-from solrroute.operations.reading import to_handler, unique_key
+from solrroute.operations.prepared_queries import check_long_lists, with_overall_nearest
+from solrroute.operations.reading import search_request, to_handler
 from solrroute.operations.responses import as_json, as_xml, merge
+from solrroute.operations.schemas import unique_key
 from solrroute.query import Query
 from solrroute.routing.batches import Batch
 from solrroute.routing.core_reads import WithCurrentState
@@ -153,14 +155,17 @@ def delete(
         raise ValueError('You many only specify "id" OR "q", not both.')
     requests = UpdateRequests.of(context, handler, params, commit, softCommit, waitSearcher)
     route = (requests.update.param("_route_") or None) if route is None else route
-    if q is not None:
-        return as_xml(
+    if isinstance(q, Query):
+        yield from check_long_lists(context, [q])
+        q = str(
             (
-                yield from _delete_by_query(
-                    context, str(q) if isinstance(q, Query) else q, route, requests
+                yield from with_overall_nearest(
+                    context, search_request(context, {"_route_": route}, None), q, []
                 )
             )
         )
+    if q is not None:
+        return as_xml((yield from _delete_by_query(context, q, route, requests)))
     listed = [each for each in id if each not in (None, "")] if is_many(id) else [id]
     if not listed:
         raise ValueError("The list of documents to delete was empty.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from solrroute.errors import RebuildError, RejectedError
 from solrroute.indexing.batching import in_batches
-from solrroute.indexing.frames import as_stream
+from solrroute.indexing.frames import UnfitRow, as_stream
 from solrroute.indexing.values import text_of
 from solrroute.model.field_lists import matches
 from solrroute.model.schema import ROOT
@@ -109,7 +109,8 @@ class Copier:
         with RecentDeletes(self._runner, self._old.name, has_text_ids=has_text_ids) as deletes:
             self._list_old()
             self._ledger.start_from_list()
-            for found in self._own(as_stream(self._plan.documents), "documents"):
+            documents = as_stream(self._plan.documents, self._verification.destination)
+            for found in self._own(documents, "documents"):
                 # One that the old collection has gained since it was listed may yet be deleted.
                 if unlisted := self._ledger.add_own(self._send(indexer, found)):
                     params = {"fl": self._key}
@@ -241,6 +242,8 @@ def _without(dropped: Sequence[str], document: Fields, before: Fields) -> Fields
 
 
 def _check_is_document(value: object, origin: str) -> None:
+    if isinstance(value, UnfitRow):
+        raise RebuildError(f"{origin} gave a row that cannot be stored: {value.problem}.")
     if not isinstance(value, Mapping):
         raise RebuildError(f"{origin} gave {type(value).__name__} in place of a document.")
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from solrroute.model.schema import ROOT, VERSION
 from solrroute.operations.one_core import ask_each_shard
@@ -49,7 +50,7 @@ class Reader:
             "key": [self.layout.key],
             "fq": ["{!terms f=$key separator=$separator v=$changed}"],
         }
-        how = {"leaders_only": True, "is_recent": True}
+        how: Any = {"leaders_only": True, "is_recent": True}
         return self._pages(
             Selection(_EVERYTHING | params, None, True, may_lose=self.may_lose, **how)
         )

@@ -13,6 +13,7 @@ from solrroute.comparing.comparison import Comparison, Difference
 from solrroute.comparing.digests import Digester
 from solrroute.errors import RebuildError
 from solrroute.indexing.encoding import Encoder
+from solrroute.indexing.frames import Destination
 from solrroute.indexing.values import required_text
 from solrroute.model.schema import NEST_PATH
 from solrroute.operations import writing
@@ -34,6 +35,7 @@ class Verification:
         self._new = Reader(self._runner, plan.into, ANY_FIELD)
         self.key, self.has_trees = self._new.layout.key, self._new.layout.may_have_children
         schema = self._new.layout.known_schema
+        self.destination = Destination(self.key, schema)
         has_paths = NEST_PATH in (*schema.names, *old.layout.known_schema.names)
         self._digester = Digester(schema, plan.drop, has_paths=has_paths)
         self._comparison = Comparison(self._digester)

@@ -1,15 +1,16 @@
 """The task that gets a list of updates to their leaders and accounts for each one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from solrroute.http.messages import Request
 from solrroute.model.collection import Collection, Shard
+from solrroute.model.solrconfig import SolrConfig
 from solrroute.routing.freshness import BEHIND
 from solrroute.routing.handler_request import JSON_HEADERS, HandlerRequest
-from solrroute.routing.receipts import Receipts
+from solrroute.routing.receipts import Receipts, count_distinct
 from solrroute.routing.task import Attempt, Plan, PlanInput
 from solrroute.routing.updates import (
     Unplaced,
@@ -75,6 +76,26 @@ class Batch(Write):
         self._status_if_alone: UpdateStatus | None = None
         self._split_check: Request | None = None  # if the shard may be splitting
         self._unconfirmed: Attempt | None = None
+        self._needs_config = len(updates) > 1 and count_distinct(updates) < len(updates)
+        self._sends_each_id_once = False
+
+    def needs_config(self, inputs: PlanInput) -> bool:
+        return self._needs_config
+
+    def take_config(self, config: SolrConfig) -> bool:
+        added, self._needs_config = config.params_of(self.query.handler_path), False
+        # Solr's reply names only ids, so it could not say which of two updates it has dropped.
+        ignores_conflicts = "failOnVersionConflicts" in {**added, **self.query.params}
+        self._sends_each_id_once = config.may_drop_updates or ignores_conflicts
+        if not _makes_atomic(added):
+            return False
+        for update in self._updates:
+            update.repeatable &= update.is_delete
+        count = len(self._updates)
+        self._updates = [
+            u for u in self._updates if u.repeatable or u.status is not UpdateStatus.UNKNOWN
+        ]
+        return len(self._updates) < count
 
     def plan(self, inputs: PlanInput) -> Plan:
         self.is_preliminary = self._unconfirmed is not None
@@ -205,6 +226,7 @@ class Batch(Write):
             self._status_if_alone = None  # what is left has not failed alone
         self._updates = [*safe, *self._updates[len(self._sent) :]]
         self._sent = safe
+        self._needs_config |= not all(update.is_delete for update in safe)
         return bool(self._updates)
 
     def drop_bad_part(self, verdict: Verdict) -> bool:
@@ -256,6 +278,8 @@ class Batch(Write):
 
     def _next_query(self) -> HandlerRequest:
         self._sent = self._updates[: self._window]
+        if self._sends_each_id_once:
+            self._sent = self._sent[: count_distinct(self._sent)]
         self.repeatable = all(update.repeatable for update in self._sent)
         # The echo tells a reply with no receipts from one that was not made to list them.
         params = {**self.query.params, "versions": "true", "echoParams": "all"}
@@ -286,9 +310,13 @@ class Batch(Write):
         return [part([u.copy() for u in updates], owner=(collection.name, s)) for s in shards]
 
 
+def _makes_atomic(params: Mapping[str, object]) -> bool:
+    """`atomic.FIELD=inc` has a processor turn plain values into atomic updates."""
+    return any(name.startswith("atomic.") for name in params)
+
+
 def _makes_repeats_unsafe(query: HandlerRequest) -> bool:
-    # `atomic.FIELD=inc` has a processor turn plain values into atomic updates.
-    is_atomic = any(name.startswith("atomic.") for name in query.params)
+    is_atomic = _makes_atomic(query.params)
     adds_copies = bool(query.param("overwrite")) and not query.is_true("overwrite")
     return is_atomic or adds_copies or query.param("_version_") not in ("", "0")
 

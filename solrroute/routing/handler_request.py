@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Self
-from urllib.parse import quote, quote_plus, urlencode
+from urllib.parse import quote, quote_plus, unquote, urlencode
 
 from solrroute.http.messages import Request
 
@@ -16,6 +16,12 @@ MAX_QUERY_STRING = 6000
 
 # The form of reply that we can read. As parameters, these outrank the defaults of a handler.
 READABLE_REPLY = {"wt": "json", "omitHeader": "false", "json.nl": "flat"}
+
+# These build a dictionary, which Solr does on only one replica of each shard.
+BUILD_PARAMS = frozenset(
+    {"spellcheck.build", "spellcheck.reload"}
+    | {f"suggest.{verb}{scope}" for verb in ("build", "reload") for scope in ("", "All")}
+)
 
 # Quoting text anew each time is a large part of what a search costs the client.
 quote_name = lru_cache(quote)
@@ -67,6 +73,11 @@ class HandlerRequest:
     @property
     def can_be_form(self) -> bool:
         return self.body is None and self.method in ("GET", "POST")
+
+    @property
+    def handler_path(self) -> str:
+        """The name that solrconfig.xml has for its handler."""
+        return f"/{self.param('qt').strip('/') or unquote(self.handler)}"
 
     def param(self, name: str) -> str:
         """A parameter as text; empty if it is absent."""

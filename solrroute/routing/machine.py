@@ -43,6 +43,7 @@ from solrroute.errors import (
 from solrroute.http.messages import AttemptResult, Failure, Reply
 from solrroute.model.schema import Schema
 from solrroute.model.snapshot import Snapshot
+from solrroute.routing.configs import Configs, Key
 from solrroute.routing.earlier_copies import EarlierCopy, LeftCopies
 from solrroute.routing.failure_log import FailureLog, describe
 from solrroute.routing.health import NodeHealth, Probe
@@ -56,6 +57,7 @@ from solrroute.routing.pacing import (
 )
 from solrroute.routing.replies import is_partial
 from solrroute.routing.slow_nodes import SlowNodes
+from solrroute.routing.steering import healthiest
 from solrroute.routing.task import Attempt, Await, Blocked, History, PlanInput, Task
 from solrroute.routing.timing import Timing
 from solrroute.routing.update_threads import ThreadDumps
@@ -85,6 +87,7 @@ class RoutingMemory:
     health: NodeHealth = field(default_factory=NodeHealth)
     slow: SlowNodes = field(default_factory=SlowNodes)
     dumps: ThreadDumps = field(default_factory=ThreadDumps)
+    configs: Configs = field(default_factory=Configs)
     left_copies: LeftCopies = field(default_factory=LeftCopies)
     # One for each name and search handler, one for writes, and one for the rest.
     timings: defaultdict[object, Timing] = field(default_factory=lambda: defaultdict(Timing))
@@ -93,10 +96,15 @@ class RoutingMemory:
     unique_keys: dict[str, str | None] = field(default_factory=dict)
     # For each collection, when its schema was fetched, and that schema unless it was withheld.
     schemas: dict[str, tuple[float, Schema | None]] = field(default_factory=dict)
-    # For each collection, the fields that are known to hold dates, and those known not to.
-    date_fields: dict[str, tuple[set[str], set[str]]] = field(default_factory=dict)
+    # For each collection and search handler, when it was asked, and the parameters that it adds.
+    handler_params: dict[object, tuple[float, dict[str, str]]] = field(default_factory=dict)
     # For each name, the collections that it led writes to since its last commit, and when.
     uncommitted: dict[str, dict[str, float]] = field(default_factory=dict)
+
+    def forget_configuration(self) -> None:
+        self.schemas.clear()
+        self.handler_params.clear()
+        self.configs.outdate()
 
 
 @dataclass(slots=True)
@@ -199,6 +207,11 @@ class Call:
             if self._fatal or (inputs.now < history.not_before and not has_news):
                 self._keep_waiting(task, history.not_before)
                 continue
+            if task.needs_config(inputs) and not self._give_config(task):
+                continue
+            if history.out and not task.may_hedge:  # its handler has turned out to build something
+                history.hedge_around = ()
+                continue
             others = task.group.in_place_of(task, inputs) if task.group else None
             history.is_done = others is not None and task not in others  # its part has vanished
             plan = task.plan(inputs) if others is None else others
@@ -216,6 +229,34 @@ class Call:
                 self._keep_waiting(task, math.inf)
             else:
                 self._send(task, plan)
+
+    def _give_config(self, task: Task) -> bool:
+        """Returns False if the task has to wait for it."""
+        configs, now, gives_up_at = self._memory.configs, self._inputs.now, math.inf
+        if not (key := self._ask_for_config(task)):
+            return True  # it has no replica to go to anyway
+        if task.is_write:
+            config = configs.for_a_write(key, now)
+        else:
+            config, gives_up_at = configs.for_a_search(key, now)
+        if config is None:
+            self._keep_waiting(task, min(gives_up_at, now + BLOCKED_REFRESH))
+            self._step.refresh |= task.is_write
+            return False
+        self._outcome_unknown |= task.take_config(config)
+        return True
+
+    def _ask_for_config(self, task: Task) -> Key | None:
+        inputs, configs = self._inputs, self._memory.configs
+        if not (collections := inputs.state.resolve(task.name)):
+            return None
+        key = collections[0].name, task.query.param("useParams")
+        if not configs.is_current(key, inputs.now):
+            replicas = [replica for shard in collections[0].shards for replica in shard.replicas]
+            replicas = [replica for replica in replicas if replica.is_usable] or replicas
+            inputs.random.shuffle(replicas)
+            self._step.probe += configs.due_probes(key, healthiest(replicas, inputs), inputs.now)
+        return key
 
     def _left_copy_before(self, attempt: Attempt) -> EarlierCopy | None:
         copies = self._memory.left_copies.unfinished(self._is_over, self._inputs.now)
@@ -283,6 +324,8 @@ class Call:
                 self._held_up[attempt] = task.earlier_copy(attempt, self._inputs, is_open=True)
             copy = self._held_up[attempt]
             return copy is None or self._is_over(copy)
+        if task.may_hedge:
+            self._ask_for_config(task)  # so that a hedge need not wait for it
         is_newest = task.is_search and attempt is history.out[-1]
         return is_newest and not (self._fatal or history.hedge_around) and self._hedge_if_due(task)
 

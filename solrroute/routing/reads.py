@@ -10,8 +10,16 @@ from urllib.parse import quote
 from solrroute.http.messages import Request
 from solrroute.model.collection import Collection, Replica, Shard
 from solrroute.model.hashing import key_range
-from solrroute.routing.handler_request import HandlerRequest
-from solrroute.routing.steering import active_node, healthiest, pick_node, rank, steering_rules
+from solrroute.model.solrconfig import SolrConfig
+from solrroute.routing.handler_request import BUILD_PARAMS, HandlerRequest
+from solrroute.routing.steering import (
+    active_node,
+    healthiest,
+    in_stable_order,
+    pick_node,
+    rank,
+    steering_rules,
+)
 from solrroute.routing.task import Attempt, Blocked, Plan, PlanInput, Task
 from solrroute.routing.verdicts import Kind, Verdict
 
@@ -41,6 +49,7 @@ class Read(Task):
     """A request that goes to one coordinator, which may fan it out to every shard."""
 
     needs_its_core = False
+    _handlers_preference = ""
 
     def __init__(self, name: str, query: HandlerRequest, *, sticky: bool = False) -> None:
         super().__init__(name)
@@ -50,6 +59,16 @@ class Read(Task):
     def as_search(self, may_hedge: bool) -> Self:
         self.is_search, self.may_hedge = True, may_hedge
         return self
+
+    def needs_config(self, inputs: PlanInput) -> bool:
+        return self.is_search and bool(inputs.health.benched or inputs.slow)
+
+    def take_config(self, config: SolrConfig) -> bool:
+        added = config.params_of(self.query.handler_path)
+        self._handlers_preference = added.get("shards.preference", "")
+        applied = replace(self.query, params={**added, **self.query.params})
+        self.may_hedge &= not any(map(applied.is_true, BUILD_PARAMS & added.keys()))
+        return False
 
     def plan_for(self, collections: tuple[Collection, ...], inputs: PlanInput) -> Plan:
         query, shards = self.query, self._shards(collections)
@@ -73,7 +92,7 @@ class Read(Task):
             affected = [c for c, all_ in zip(choices, usable, strict=True) if len(c) < len(all_)]
             preference = self._preference(inputs)
             query = _steered(
-                query, steering_rules(chain(*affected), preference, inputs), preference
+                query, steering_rules(chain(*affected), preference, query, inputs), preference
             )
         return Attempt(node, query.to(self.name), depends_on, nodes, collections[0].name)
 
@@ -150,12 +169,16 @@ class Read(Task):
         if preference:
             best = min(rank(replica, preference) for replica in choices)
             choices = [replica for replica in choices if rank(replica, preference) == best]
+            if not self._sticky and (stable := in_stable_order(choices, preference, query)):
+                choices = stable[:1]
         node = self._pick_node([replica.base_url for replica in choices], [collection], inputs)
         chosen = inputs.random.choice([replica for replica in choices if replica.base_url == node])
         # Some requests fan out even so: grouping, `shortCircuit=false`, `shards=`.
         leader = shard.leader if shard else None
         if fallbacks := self._fallbacks(chosen, healthy, replicas, leader):
-            query = _steered(query, steering_rules(fallbacks, preference, inputs), preference)
+            query = _steered(
+                query, steering_rules(fallbacks, preference, query, inputs), preference
+            )
         # If the state may lag, only Solr knows what the name means now.
         index = self.name if inputs.state.may_lag and not self.needs_its_core else chosen.core
         is_for_all = index != chosen.core and len(collection.shards) > 1
@@ -170,7 +193,8 @@ class Read(Task):
         return pick_node(nodes, favourite, inputs)
 
     def _preference(self, inputs: PlanInput) -> str:
-        return self.query.param("shards.preference") or inputs.state.default_preference
+        own = self.query.param("shards.preference") or self._handlers_preference
+        return own or inputs.state.default_preference
 
     def _fallbacks(
         self,

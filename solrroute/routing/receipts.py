@@ -81,8 +81,11 @@ class Receipts:
             reasons.setdefault(command, []).append(str(error.get("message")))
         # Those that Solr names nowhere are taken together, as it may know them by other ids.
         groups: dict[_Command | None, list[Update]] = {}
+        added = {_listed_as(update) for update in updates if not update.is_delete}
         for update in updates:
             named = update.is_delete, _listed_as(update)
+            if named not in stored and named not in reasons and named[1] not in added:
+                named = False, named[1]  # under version constraints, a delete adds a tombstone
             groups.setdefault(named if named in stored or named in reasons else None, []).append(
                 update
             )
@@ -99,6 +102,15 @@ def replicas_reached(response: Mapping[str, Any]) -> int:
     """0 if the response does not say."""
     rf: int = response.get("responseHeader", {}).get("rf", 0)
     return 0 if rf == _NO_LEADER_ANSWERED else rf
+
+
+def count_distinct(updates: Sequence[Update]) -> int:
+    """How many come before the first that Solr's reply would list by the same id as an earlier."""
+    ids = [update.root or update.key or update for update in updates]
+    if len(set(ids)) == len(ids):
+        return len(ids)
+    seen: dict[object, int] = {}
+    return next(at for at, id_ in enumerate(ids) if seen.setdefault(id_, at) != at)
 
 
 def _listed_as(update: Update) -> str | None:

@@ -4,11 +4,16 @@ Solr has no rule for avoiding a node, so `shards.preference` has to name the hea
 rules would outrank the caller's own, so we order the replicas by the caller's rules ourselves.
 """
 
+import re
 from collections.abc import Container, Iterable, Sequence
 
 from solrroute.model.collection import Collection, Replica
+from solrroute.model.hashing import hash_whole
+from solrroute.routing.handler_request import HandlerRequest
 from solrroute.routing.health import NodeHealth
 from solrroute.routing.task import PlanInput
+
+_STABLE = re.compile(r"replica\.base:stable(?::\w+:([^,:]+))?")
 
 
 def active_node(
@@ -45,10 +50,23 @@ def rank(replica: Replica, preference: str) -> list[bool]:
     return [not _matches(replica, rule.strip()) for rule in preference.split(",")]
 
 
-def steering_rules(choices: Iterable[Replica], preference: str, inputs: PlanInput) -> list[str]:
+def in_stable_order(
+    replicas: Sequence[Replica], preference: str, query: HandlerRequest
+) -> list[Replica]:
+    """Empty unless a `replica.base:stable` rule asks for the same order in each like request."""
+    if not (rule := _STABLE.search(preference)):
+        return []
+    seed = query.param(rule[1] or "q")
+    return sorted(replicas, key=lambda replica: hash_whole(f"{seed} {replica.core}"))
+
+
+def steering_rules(
+    choices: Iterable[Replica], preference: str, query: HandlerRequest, inputs: PlanInput
+) -> list[str]:
     """Rules that put the given replicas of each shard ahead of that shard's others."""
     replicas = list(choices)
     inputs.random.shuffle(replicas)  # the order is a ranking, so ties must not always fall one way
+    replicas = in_stable_order(replicas, preference, query) or replicas
     replicas.sort(key=lambda replica: rank(replica, preference))
     # A rule for a core leaves every other shard to the caller's rules. In one for a node, the slash
     # keeps "node1" from matching "node10".

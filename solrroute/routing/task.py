@@ -10,6 +10,7 @@ from solrroute.errors import AttemptRecord, SolrRouteError, UnavailableError
 from solrroute.http.messages import AttemptResult, Failure, Reply, Request
 from solrroute.model import collection as model
 from solrroute.model.snapshot import Snapshot
+from solrroute.model.solrconfig import SolrConfig
 from solrroute.routing.handler_request import HandlerRequest
 from solrroute.routing.health import NodeHealth
 from solrroute.routing.replies import distrust_origin
@@ -133,6 +134,14 @@ class Task:
 
     def plan_for(self, collections: tuple[model.Collection, ...], inputs: PlanInput) -> Plan:
         raise NotImplementedError
+
+    def needs_config(self, inputs: PlanInput) -> bool:
+        """Whether its next plan depends on what solrconfig.xml adds to its request."""
+        return False
+
+    def take_config(self, config: SolrConfig) -> bool:
+        """Returns whether it has given up work in doubt, which is unsafe to repeat after all."""
+        return False
 
     def should_abandon(self, attempt: Attempt, inputs: PlanInput) -> bool:
         """Whether to stop waiting for a late attempt."""

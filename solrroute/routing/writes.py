@@ -33,6 +33,7 @@ class Write(Task):
 
     is_write = needs_commit = True
     is_one_command = False
+    is_known_as_update = True  # or else it may be for any handler, such as the Schema API
     _leader_check: ConfirmLeader | None = None
 
     def __init__(self, name: str, query: HandlerRequest, *, repeatable: bool = True) -> None:
@@ -108,6 +109,9 @@ class Write(Task):
 
     def _may_have_given_up(self, attempt: Attempt, inputs: PlanInput) -> bool:
         """Whether the node may have answered without waiting for what it had forwarded."""
+        header = attempt.response.get("responseHeader")
+        if header and not (self.is_known_as_update or "rf" in header):
+            return False
         is_late = inputs.now - attempt.sent_at >= FORWARD_STALL
         return is_late and (attempt.forwards or not self._still_leads(attempt, inputs))
 

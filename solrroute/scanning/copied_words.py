@@ -17,7 +17,8 @@ from solrroute.model.schema import ROOT, VERSION, Schema
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Operation
 from solrroute.operations.one_core import ask_each_shard
-from solrroute.operations.reading import answer_to, pairs
+from solrroute.operations.reading import answer_to
+from solrroute.operations.responses import pairs
 from solrroute.query import any_value, has_value, has_word
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
 from solrroute.scanning.handlers import TaskFor

@@ -10,7 +10,7 @@ from solrroute.errors import ConfigurationError
 from solrroute.indexing.values import as_list
 from solrroute.model.field_lists import FieldList
 from solrroute.model.schema import NEST_PATH, ROOT, VERSION, Schema, is_identifier
-from solrroute.operations.reading import pairs
+from solrroute.operations.responses import pairs
 from solrroute.query import local, quoted, with_separator
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
 from solrroute.scanning.fields import can_export

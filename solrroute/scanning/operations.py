@@ -13,8 +13,10 @@ from solrroute.operations.cluster import resolve
 from solrroute.operations.context import Context
 from solrroute.operations.effects import Emit, EmitDuring, Operation
 from solrroute.operations.one_core import ask_each_shard
-from solrroute.operations.reading import search_request, unique_key
-from solrroute.operations.schemas import fetch_schema
+from solrroute.operations.prepared_queries import refuse_long_lists
+from solrroute.operations.reading import search_request
+from solrroute.operations.schemas import fetch_schema, unique_key
+from solrroute.query import has
 from solrroute.routing.core_reads import WithCurrentState
 from solrroute.routing.current_reads import CurrentRead
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
@@ -50,6 +52,8 @@ def begin(
         remaining = dict.fromkeys(Part.of(*each) for each in shards)
     else:
         remaining = position.remaining
+    if len(remaining) > 1 and any(has(query, "knn") for query in selection.queries):
+        raise ConfigurationError("A scan would give each shard's nearest. For knn, use find.")
     layouts = {}
     with _following(context, remaining) as contexts:
         for collection, own in contexts.items():
@@ -220,6 +224,7 @@ def _layout(
     layout = Layout(selection, _search(context, selection, now), key, schema)
     if schema:
         check_names(selection, schema, key)
+        refuse_long_lists(selection.queries, schema)
     if selection.reindexable and hides_shards:
         raise ConfigurationError(
             "A reindexable scan of SolrCloud has to be able to read its state."

@@ -10,6 +10,8 @@ from solrroute.errors import ConfigurationError
 from solrroute.indexing.values import is_many
 from solrroute.model.field_lists import entries_of, matches
 from solrroute.operations.parameters import as_parameters
+from solrroute.operations.prepared_queries import queries_in
+from solrroute.query import Query
 
 _OURS = re.compile(r"sort|start|rows|fl|cursorMark|wt|distrib|collection|group|rq|timeAllowed")
 
@@ -23,6 +25,7 @@ class Selection:
     leaders_only: bool = False
     may_lose: tuple[str, ...] = ()  # fields or globs
     is_recent: bool = False  # whether all that it matches was written under the present schema
+    queries: tuple[Query, ...] = ()  # those among the parameters, for the schema to judge
 
     @property
     def ignores_handler(self) -> bool:
@@ -47,12 +50,13 @@ class Selection:
             raise ConfigurationError("A scan needs a query. '*:*' matches every document.")
         if texts["q"] == ["*:*"]:  # which a handler's default parser might take for words
             texts = {"defType": ["lucene"], **texts}
+        queries = tuple(queries_in(params.get("q"), params.get("fq")))
         if fields is None:
-            return cls(texts, None, reindexable)
+            return cls(texts, None, reindexable, queries=queries)
         names = entries_of(fields)
         if not names:
             raise ConfigurationError("No field is named. fields=None gives all of them.")
-        return cls(texts, tuple(names), reindexable)
+        return cls(texts, tuple(names), reindexable, queries=queries)
 
     def fingerprint(self, name: str) -> str:
         """The same for two scans if a position in one is a position in the other."""

@@ -19,6 +19,14 @@ from kazoo.exceptions import (
     SessionMovedError,
     UnimplementedError,
 )
+from kazoo.security import (
+    ACL,
+    ANYONE_ID_UNSAFE,
+    CREATOR_ALL_ACL,
+    OPEN_ACL_UNSAFE,
+    READ_ACL_UNSAFE,
+    Permissions,
+)
 
 from solrroute.errors import ClosedError, RejectedError, UnavailableError
 from solrroute.zookeeper.protocol import get_many
@@ -30,6 +38,8 @@ _Await = Callable[[Any], Any]
 _LOST = (ConnectionLoss, SessionExpiredError, SessionMovedError)
 _RETRY_PAUSE = 0.02  # kazoo fails its calls just before it says that the connection is gone
 _READS_IN_ONE_REQUEST = 250
+_OWN_NODE = [*CREATOR_ALL_ACL, *READ_ACL_UNSAFE]
+_OWN_FOLDER = [*CREATOR_ALL_ACL, ACL(Permissions.READ | Permissions.CREATE, ANYONE_ID_UNSAFE)]
 
 
 class AnswerLostError(UnavailableError):
@@ -86,6 +96,20 @@ class Nodes:
                 raise _TryAgainError
 
         self._attempt(write, deadline, is_write=True)
+
+    def protect(self, path: str, deadline: float) -> None:
+        """Leave it to our user to change or delete a node. Anyone may read it, or add another.
+
+        The folder's ACL decides who may delete. An ACL that is not open is left alone.
+        """
+
+        def close(client: Any, result: _Await) -> None:
+            for each, acl in ((path.rpartition("/")[0], _OWN_FOLDER), (path, _OWN_NODE)):
+                with contextlib.suppress(NoNodeError, NoAuthError):
+                    if result(client.get_acls_async(each))[0] == OPEN_ACL_UNSAFE:
+                        result(client.set_acls_async(each, acl))
+
+        self._attempt(close, deadline)
 
     def add_child(self, path: str, data: bytes, deadline: float) -> None:
         """Create a node with the ACL of its parent, which has to exist."""

@@ -1,7 +1,11 @@
 """What we need of ZooKeeper's protocol and kazoo has no call for, through its private parts."""
 
+import random
+import socket
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kazoo.exceptions import EXCEPTIONS, ConnectionDropped, KazooException, NoNodeError
@@ -14,6 +18,10 @@ from kazoo.protocol.serialization import (
     stat_struct,
     write_string,
 )
+
+from solrroute.concurrency.process import start_thread
+
+_WAIT_FOR_LOOKUPS = 0.5  # seconds
 
 
 def remove_watch(client: Any, path: str, watcher: object, *, on_children: bool) -> Any:
@@ -46,6 +54,34 @@ def drop_on_garbled_replies(client: Any) -> None:
             raise ConnectionDropped(f"the reply is garbled: {error!r}") from error
 
     client._connection._read_socket = read_or_drop
+
+
+def look_up_hosts_side_by_side(client: Any) -> None:
+    """kazoo looks up every name before it tries any, so one lookup that hangs would stop all."""
+    lookups: dict[tuple[str, int], Future[list[Any]]] = {}
+
+    def look_up(address: tuple[str, int], result: Future[list[Any]]) -> None:
+        try:
+            result.set_result(socket.getaddrinfo(*address, proto=socket.IPPROTO_TCP))
+        except (OSError, UnicodeError) as error:
+            client.logger.warning("Cannot resolve %s: %s", address[0], error)
+            result.set_result([])
+
+    def expand() -> list[tuple[str, str, int]]:
+        for address in set(client.hosts) - lookups.keys():
+            lookups[address] = Future()
+            start_thread("lookup", partial(look_up, address, lookups[address]))
+        wait(lookups.values(), _WAIT_FOR_LOOKUPS)
+        # One that is still out is kept for the next round.
+        done = {at: lookups.pop(at).result() for at in list(lookups) if lookups[at].done()}
+        for host, _ in lookups:
+            client.logger.warning("The lookup of %s has not ended", host)
+        found = [
+            (host, each[4][0], port) for (host, port), results in done.items() for each in results
+        ]
+        return random.sample(found, len(found))
+
+    client._connection._expand_client_hosts = expand
 
 
 def _send(client: Any, request: object) -> Any:

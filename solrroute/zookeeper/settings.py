@@ -12,7 +12,7 @@ from kazoo.retry import KazooRetry
 from solrroute.errors import ConfigurationError
 from solrroute.http.credentials import Credentials, Tls
 from solrroute.zookeeper.handler import Handler
-from solrroute.zookeeper.protocol import drop_on_garbled_replies
+from solrroute.zookeeper.protocol import drop_on_garbled_replies, look_up_hosts_side_by_side
 
 DEFAULT_SESSION_TIMEOUT = 15.0
 _LONGEST_RECONNECT_PAUSE = 1.0
@@ -74,6 +74,7 @@ class Settings:
             hosts, self.session_timeout, connection_retry=retry, logger=log, **options
         )
         drop_on_garbled_replies(client)
+        look_up_hosts_side_by_side(client)
         return client
 
 

@@ -116,8 +116,8 @@ def admin_replies(*bodies):
 def test_an_action_that_fails_under_a_200_or_does_not_end_raises(outcome, error, words):
     with connect(world := admin_replies({"requestid": "x"}, outcome)) as solr:
         with pytest.raises(error, match=words):
-            solr.admin.run("ADDREPLICA", collection="books", followAliases=False)
-    assert [each.params["action"] for each in world.deliveries].count(["ADDREPLICA"]) == 1
+            solr.admin.run("BACKUP", collection="books", followAliases=False)
+    assert [each.params["action"] for each in world.deliveries].count(["BACKUP"]) == 1
 
 
 def names_in(archive):

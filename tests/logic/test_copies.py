@@ -16,7 +16,7 @@ from solrroute.comparing.comparison import Comparison, Difference
 from solrroute.comparing.digests import Digester
 from solrroute.formats.csv_cells import write_csv
 from solrroute.indexing.batching import in_batches
-from solrroute.indexing.frames import rows_of
+from solrroute.indexing.frames import Destination, rows_of
 from solrroute.model.dates import date_text, milliseconds
 from solrroute.model.field_lists import FieldList
 from solrroute.model.schema import Schema
@@ -121,10 +121,10 @@ def test_a_frame_gives_floats_and_dates_as_they_were_written():
         }
     )
     rows = [{"at": texts[0], "all": [0.1]}, {"at": texts[1]}, {"all": [6.99, 1.5]}]
-    assert list(rows_of(table)) == rows
-    assert list(rows_of(table.slice(1))) == rows[1:]
+    assert list(rows_of(table, Destination())) == rows
+    assert list(rows_of(table.slice(1), Destination())) == rows[1:]
     frame = pandas.DataFrame({"price": [6.99, None]}, dtype="float32")
-    assert list(rows_of(frame)) == [{"price": 6.99}, {}]
+    assert list(rows_of(frame, Destination())) == [{"price": 6.99}, {}]
 
 
 TEXTS = st.text("=+-@\"'[{;,|\t\r\n\ufeff aé", min_size=1) | st.sampled_from(

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pytest
 
 from solrroute.formats.records import FileError
-from solrroute.indexing.frames import as_stream
+from solrroute.indexing import frames
 from solrroute.indexing.values import plain
-from tests.support.files import read
+from solrroute.model.schema import Schema
+from tests.support.files import SCHEMA, read
 
 BOOKS = [{"id": "007", "name_s": 'Düne; a "b",\nc', "price_d": "7.5"}, {"id": "2", "price_d": "1"}]
 CSV = 'id,name_s,price_d\n007,"Düne; a ""b"",\nc",7.5\n2,,1\n'
@@ -23,6 +24,10 @@ XML = """<add><!-- books --><doc><field name="id">007</field>
 <field name="name_s">Düne; a "b",\nc</field><field name="price_d">7.5</field></doc>
 <doc><field name="id">2</field><field name="price_d"><![CDATA[1]]></field></doc></add>"""
 SAVED = [{**book, "_version_": 17, "_root_": book["id"], "all": ["x"]} for book in BOOKS]
+
+
+def as_stream(table):
+    return frames.as_stream(table, frames.Destination("id", Schema(lambda: SCHEMA)))
 
 
 def documents(*args, **options):

@@ -24,7 +24,11 @@ PATIENCE = 30  # seconds before a call counts as hanging
 
 
 @pytest.fixture
-def solr():
+def solr(monkeypatch):
+    def withheld(*_, **__):  # some tests strike at each line, and a request has thousands
+        yield from ()
+
+    monkeypatch.setattr("solrroute.operations.followed_schema.recent_schema", withheld)
     with MemorySolr() as solr:
         yield solr
 

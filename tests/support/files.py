@@ -6,10 +6,15 @@ from solrroute.formats.reading import Reader
 
 SCHEMA = {
     "uniqueKey": "id",
-    "fields": [{"name": "id", "type": "string"}, {"name": "all", "type": "string"}],
+    "fields": [
+        {"name": "id", "type": "string"},
+        {"name": "all", "type": "string"},
+        {"name": "year", "type": "pint"},
+    ],
     "dynamicFields": [{"name": "*_s", "type": "string"}, {"name": "*_d", "type": "pdouble"}],
     "fieldTypes": [
         {"name": "string", "class": "solr.StrField"},
+        {"name": "pint", "class": "solr.IntPointField"},
         {"name": "pdouble", "class": "solr.DoublePointField"},
     ],
     "copyFields": [{"source": "*_s", "dest": "all"}],

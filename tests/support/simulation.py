@@ -29,6 +29,13 @@ from tests.support.thread_dumps import FINISHING, IDLE, STALLED, dump_of, thread
 DEFAULT_SHARDS = {"shard1": ["n1", "n2"], "shard2": ["n2", "n3"]}
 OWNERS = {"a": "shard2", "b": "shard1", "c": "shard1", "d": "shard2"}
 ROUND_TRIP = 0.002
+SCHEMA = {
+    "uniqueKey": "id",
+    "fields": [{"name": "id", "type": "string"}],
+    "dynamicFields": [{"name": "*", "type": "string"}],
+    "fieldTypes": [{"name": "string", "class": "solr.StrField", "indexed": True}],
+    "copyFields": [],
+}
 ONE_DOCUMENT = "sort=_docid_"
 _UNSEEN_IN_THE_STATE = {"at", "dead", "frozen", "stalled", "slow", "pause_client", "solr"}
 
@@ -158,6 +165,7 @@ class World(SimulatedState):
         super().__init__(**scenario.get("cluster", {}))
         self.now = 0.0
         self.deliveries, self.probes, self.small_queries, self.applied = [], [], [], []
+        self.config_reads = []
         self.clock = Clock(lambda: self.now, lambda: _Alarm(self), lambda: _AsyncAlarm(self))
         self.http, self.random = self, Random(seed)
         self._rules = [dict(rule) for rule in scenario.get("replies", [])]
@@ -226,6 +234,9 @@ class World(SimulatedState):
             cores = {core: {"lastPublished": "active"} for core in self.setup.get("active", ())}
             reply = Reply(200, orjson.dumps({"responseHeader": {}, "status": cores}))
             self._when_awake(node, [], ROUND_TRIP, lambda: finish(reply), finish)
+        elif reply := self._configuration(request.path):
+            self.config_reads.append(request.path)
+            self._use_indexes(node, [], ROUND_TRIP, lambda: finish(reply), finish)
         elif ONE_DOCUMENT in request.path and node in self.setup.get("dead_disks", ()):
             self.small_queries.append(request.path)
         elif SMALL_QUERY in request.path or ONE_DOCUMENT in request.path:
@@ -237,6 +248,18 @@ class World(SimulatedState):
         else:
             self._serve(self._deliver(node, request), finish)
         return exchange
+
+    def _configuration(self, path):
+        """The schema, the configuration, or a handler's echo, if the request is for one of them."""
+        if "/config?" in path:
+            body = {"config": self.setup.get("config", {})}
+        elif "showDefaults" in path:
+            body = {"schema": SCHEMA, **SCHEMA}
+        elif SMALL_QUERY in path and "echoParams" in path:
+            body = {}
+        else:
+            return None
+        return Reply(200, orjson.dumps({"responseHeader": {}, **body}))
 
     def _thread_dump(self, node):
         """Each update that its node has not answered has a thread, until the rule's `busy_for`."""

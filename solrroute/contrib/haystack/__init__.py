@@ -24,7 +24,9 @@ class SolrRouteBackend(SolrSearchBackend):  # type: ignore[misc]
                 f"The Haystack connection {connection_alias!r} needs SOURCE and COLLECTION, or URL."
             )
         # The parent insists on a URL, for a plain client that is replaced before it is used.
-        super().__init__(connection_alias, **{**settings, "URL": "", "KWARGS": {}})
+        ours = {"URL": "", "KWARGS": {}}
+        # By default Haystack would only log a write that has failed.
+        super().__init__(connection_alias, **{"SILENTLY_FAIL": False, **settings, **ours})
         options = {"lazy": True, **settings.get("KWARGS", {})}
         if "TIMEOUT" in settings:  # Haystack's default of 10 s is shorter than a leader election
             options.setdefault("timeout", settings["TIMEOUT"])
@@ -41,6 +43,7 @@ class SolrRouteEngine(SolrEngine):  # type: ignore[misc]
 
     Its settings are `SOURCE` and `COLLECTION`, as for `solrroute.connect`, or else the `URL` that
     the stock engine takes. `TIMEOUT` defaults to 60 seconds, and `KWARGS` holds any other option.
+    `SILENTLY_FAIL` is off by default.
     """
 
     backend = SolrRouteBackend

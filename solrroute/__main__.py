@@ -1,0 +1,5 @@
+"""`python -m solrroute`."""
+
+from solrroute.cli import main
+
+main()

@@ -1,0 +1,41 @@
+"""Keeps the schema that an indexer checks values against up to date."""
+
+import math
+
+from solrroute.indexing.field_checks import FieldChecks
+from solrroute.operations.context import Context
+from solrroute.operations.effects import Operation
+from solrroute.operations.schemas import KEPT_FOR, recent_schema
+from solrroute.operations.writing import writable
+
+# Solr may refuse or drop a field that it does not know, and never guess it.
+_MOST_WAITS_IN_VAIN = 10
+
+
+class FollowedSchema:
+    def __init__(self, *, is_wanted: bool) -> None:
+        self.checks, self._is_wanted = FieldChecks(None), is_wanted
+        self._collection, self._waits_in_vain = "", 0
+        self._due_at = -math.inf if is_wanted else math.inf
+
+    @property
+    def awaits_a_guess(self) -> bool:
+        return self.checks.has_met_new_field and self._waits_in_vain < _MOST_WAITS_IN_VAIN
+
+    def is_due(self, now: float) -> bool:
+        return now >= self._due_at or (self.checks.has_met_new_field and self.awaits_a_guess)
+
+    def current(self, context: Context, is_in_a_hurry: bool) -> Operation[FieldChecks | None]:
+        """In a hurry, it fetches the schema only if the name has moved to another collection."""
+        if not self._is_wanted:
+            return None
+        name, now = (yield from writable(context))[0].name, context.cluster.clock.now()
+        if name != self._collection or (self.is_due(now) and not is_in_a_hurry):
+            before, schema = (
+                self.checks.schema,
+                (yield from recent_schema(context, name, anew=True)),
+            )
+            is_same = before and schema and before.names == schema.names
+            self._waits_in_vain = self._waits_in_vain + 1 if is_same and self.awaits_a_guess else 0
+            self.checks, self._collection, self._due_at = FieldChecks(schema), name, now + KEPT_FOR
+        return self.checks
