@@ -1,7 +1,10 @@
 """A pysolr-compatible SolrCloud client that follows the cluster and fails over by itself."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING
+
+logging.getLogger("solrroute").addHandler(logging.NullHandler())
 
 if TYPE_CHECKING:
     from solrroute._public import *  # noqa: F403

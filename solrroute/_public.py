@@ -1,7 +1,5 @@
 """The names that `solrroute` exports."""
 
-import logging
-
 import solrroute.events as events
 import solrroute.facets as facets
 import solrroute.query as query
@@ -90,5 +88,3 @@ __all__ = [
     "query",
     "routing",
 ]
-
-logging.getLogger("solrroute").addHandler(logging.NullHandler())

@@ -25,6 +25,7 @@ _LEADING_ZERO = re.compile(r"\s*[-+]?0\d")
 _EXACT_DIGITS = {32: 6, 64: 15}  # so many always come back from a float of that many bits
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "0", "no", "n", "off"), False)
+_SMALLEST_WITH_ALL_DIGITS = 2.0**-126
 _FLOAT = struct.Struct("f")
 
 
@@ -72,6 +73,12 @@ def held_as(bits: int, number: int | float | Decimal) -> float | None:
         return None
     if not math.isfinite(held) or (number and not held):
         return None
+    if bits == 32 and abs(held) < _SMALLEST_WITH_ALL_DIGITS:
+        return (
+            held + 0.0
+            if any(float(f"{held:.{n}g}") == float(number) for n in range(1, 10))
+            else None
+        )
     if type(number) is int and held != number:
         return held if len(str(abs(number)).rstrip("0")) <= _EXACT_DIGITS[bits] else None
     return held + 0.0  # without the sign of a zero

@@ -12,7 +12,7 @@ _MARK, _CHECKSUM = r"(?P<mark>[\w~!-]*)", r"\.[0-9a-f]{8}"
 _VERSIONS = (
     re.compile(rf"(?P<now>\d{{1,15}})\.{_MARK}{_CHECKSUM}", re.ASCII),
     re.compile(
-        rf"v2\.(?P<now>\d{{1,15}})\.(?P<seen>\d{{1,9}})\.(?P<replicas>\w*)\.{_MARK}{_CHECKSUM}",
+        rf"v2\.(?P<now>\d{{1,15}})\.(?P<seen>\d{{1,9}})\.(?P<skip>\d{{1,9}})\.(?P<replicas>\w*)\.{_MARK}{_CHECKSUM}",
         re.ASCII,
     ),
 )
@@ -26,16 +26,24 @@ class Cursor:
         mark: Solr's `cursorMark`. It is empty if pages go by their offset.
         seen: How many documents came before.
         replicas: Tells which replicas gave the scores in the mark. It is empty if any would do.
+        skip: How many of the documents after the mark came before too.
     """
 
     now: int
     mark: str = "*"
     seen: int = 0
     replicas: str = ""
+    skip: int = 0
+
+    def from_the_start(self) -> "Cursor":
+        """The same place, by counting."""
+        return Cursor(self.now, "*", self.seen, "", self.seen)
 
     def text(self, order: str) -> str:
         """The checksum keeps a damaged one from reaching Solr."""
-        text = f"v2.{self.now}.{self.seen}.{self.replicas}.{self.mark.translate(_TO_URL)}"
+        text = (
+            f"v2.{self.now}.{self.seen}.{self.skip}.{self.replicas}.{self.mark.translate(_TO_URL)}"
+        )
         return f"{text}.{checksum(text + order)}"
 
     @classmethod
@@ -48,7 +56,9 @@ class Cursor:
             )
         parts = found.groupdict()
         mark, seen = parts["mark"].translate(_FROM_URL), int(parts.get("seen", 0))
-        return cls(int(parts["now"]), mark, seen, parts.get("replicas", ""))
+        return cls(
+            int(parts["now"]), mark, seen, parts.get("replicas", ""), int(parts.get("skip", 0))
+        )
 
 
 def checksum(text: str) -> str:

@@ -104,7 +104,7 @@ def find(
     if cursor and cursor != "*":
         at = Cursor.parse(cursor, order)
     else:
-        at = Cursor(int(now * 1000), "*" if key and limit and not offset else "", offset)
+        at = Cursor(int(now * 1000), "" if offset else "*", offset)
     highlighted = [*map(field_name, _listed(highlight))]
     ours: dict[str, Any] = {"defType": "lucene", "sort": order, "omitHeader": "false", "wt": "json"}
     if params:
@@ -120,7 +120,7 @@ def find(
     schema = yield from recent_schema(context, name, _names_in(entries))
     _check_fields(schema, [query, *filters], facets)
     search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
-    added = yield from handler_params(context, name, search)
+    added = yield from handler_params(context, name, key, search)
     if sort and added.get("sort", order) != order:
         raise ConfigurationError(
             "Solr's handler sets sort itself. Give the client another search_handler."
@@ -138,7 +138,10 @@ def find(
         shards = sum(len(each.active_shards) for each in collections)
         faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards)
     # A handler that forces a dismax parser would take our syntax for words.
-    ours |= {"q": "", "q.alt": text} if "dismax" in added.get("defType", "") else {"q": text}
+    if "dismax" in added.get("defType", ""):
+        ours |= {"q": "", "q.alt": text, **({} if has(query, "raw") else {"qf": key})}
+    else:
+        ours["q"] = text
     if field_list := _field_list(entries, builder, schema):
         ours |= {"fl": ",".join(field_list.asked), "echoParams": params.get("echoParams", "all")}
     if highlighted:
@@ -147,7 +150,9 @@ def find(
 
     while True:
         request = search.with_params(faceting.params()) if faceting else search
-        pager = Pager(context, collections, request, added, is_plain=not params)
+        pager = Pager(
+            context, collections, request, added, bool(key and limit), is_plain=not params
+        )
         response, following = yield from pager.page(at, limit)
         if not (faceting and faceting.widen_if_unsure(response.get("facets", {}))):
             break

@@ -1,15 +1,23 @@
 """Keeps the schema that an indexer checks values against up to date."""
 
+import contextlib
 import math
+from dataclasses import replace
 
+from solrroute.errors import RejectedError, ServerError, UnavailableError
 from solrroute.indexing.field_checks import FieldChecks
 from solrroute.operations.context import Context
-from solrroute.operations.effects import Operation
+from solrroute.operations.effects import Operation, Sleep
 from solrroute.operations.schemas import KEPT_FOR, recent_schema
 from solrroute.operations.writing import writable
+from solrroute.routing.core_reads import on_each_shard
+from solrroute.routing.current_reads import CurrentRead
+from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
 
 # Solr may refuse or drop a field that it does not know, and never guess it.
 _MOST_WAITS_IN_VAIN = 10
+_LIST_FIELDS = HandlerRequest("GET", "schema/fields", READABLE_REPLY)
+_WAIT_FOR_ALL_SHARDS, _BETWEEN_LOOKS = 10.0, 0.05  # seconds
 
 
 class FollowedSchema:
@@ -31,6 +39,8 @@ class FollowedSchema:
             return None
         name, now = (yield from writable(context))[0].name, context.cluster.clock.now()
         if name != self._collection or (self.is_due(now) and not is_in_a_hurry):
+            if self.awaits_a_guess and context.name not in context.cluster.state.routed_aliases:
+                yield from _await_same_fields(context)
             before, schema = (
                 self.checks.schema,
                 (yield from recent_schema(context, name, anew=True)),
@@ -39,3 +49,15 @@ class FollowedSchema:
             self._waits_in_vain = self._waits_in_vain + 1 if is_same and self.awaits_a_guess else 0
             self.checks, self._collection, self._due_at = FieldChecks(schema), name, now + KEPT_FOR
         return self.checks
+
+
+def _await_same_fields(context: Context) -> Operation[None]:
+    """A leader that has not heard of a guess yet would make its own, and read "007" as 7."""
+    now = context.cluster.clock.now
+    context = replace(context, deadline=min(context.deadline, now() + _WAIT_FOR_ALL_SHARDS))
+    with contextlib.suppress(RejectedError, ServerError, UnavailableError):
+        while now() < context.deadline:
+            yield from context.call(group := on_each_shard(context.name, _LIST_FIELDS, CurrentRead))
+            if len({len(each.response.get("fields", ())) for each in group.answers}) <= 1:
+                return
+            yield Sleep(_BETWEEN_LOOKS)

@@ -26,6 +26,7 @@ def highlighting_params(fields: Sequence[str], schema: Schema | None) -> dict[st
         if schema and (
             related := [*(to for to, _ in schema.copies_of(name)), *schema.sources_of(name)]
         ):
+            params[f"f.{name}.hl.requireFieldMatch"] = "false"
             params[f"f.{name}.hl.queryFieldPattern"] = ",".join([name, *related])
     return params
 

@@ -1,7 +1,7 @@
 """Fetches one page of `find`, whatever the handler adds to it and whichever replicas answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from solrroute.errors import ConfigurationError, RejectedError
@@ -25,21 +25,21 @@ _MATCHING_NOTHING = {
     "sort": "_docid_ asc",
 }
 _OF_INTEREST = ("defType", "group", "rq", "rows", "sort", "shards.preference")
-_ONLY_THE_ORDER = dict.fromkeys(("facet", "hl", "stats", "spellcheck", "mlt"), "false")
 # Solr then chooses among a shard's replicas by the time of the first page.
 _SAME_REPLICAS = "replica.base:stable:hash:NOW"
-_TRIES_ON_THE_SAME_REPLICAS = 3
+_MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
+_ADVICE = "Give the client another search_handler."
 
 
 def handler_params(
-    context: Context, collection: str, search: HandlerRequest
+    context: Context, collection: str, key: str | None, search: HandlerRequest
 ) -> Operation[dict[str, str]]:
     """What the handler adds or forces. Unlike the Config API, this needs no further permission."""
     known, now = context.cluster.memory.handler_params, context.cluster.clock.now()
     own = {name: search.param(name) for name in ("qt", "useParams") if search.param(name)}
-    key = collection, search.handler, *own.values()
-    if key not in known or now - known[key][0] >= KEPT_FOR:
-        echo = {**READABLE_REPLY, "echoParams": "all", "distrib": "false"}
+    which = collection, search.handler, *own.values()
+    if which not in known or now - known[which][0] >= KEPT_FOR:
+        echo = {**READABLE_REPLY, "echoParams": "all", "distrib": "false", "qf": key or ()}
         params = {**own, **dict.fromkeys(BUILD_PARAMS, "false"), **_MATCHING_NOTHING, **echo}
         task = Read(context.name, HandlerRequest("GET", search.handler, params))
         try:
@@ -51,8 +51,11 @@ def handler_params(
                 raise
             response = dict(error.body or {})  # a default may need a parameter of the caller's
         applied = {name: echoed(response, name) for name in _OF_INTEREST}
-        known[key] = now, {n: v for n, v in applied.items() if v and v != _MATCHING_NOTHING.get(n)}
-    return known[key][1]
+        known[which] = (
+            now,
+            {n: v for n, v in applied.items() if v and v != _MATCHING_NOTHING.get(n)},
+        )
+    return known[which][1]
 
 
 @dataclass
@@ -61,6 +64,7 @@ class Pager:
     Attributes:
         request: The search, without what selects a page.
         added: The result of `handler_params`.
+        may_use_marks: False if Solr has no cursor for it, whatever the handler adds.
         is_plain: Whether the request is sure to be nothing but a search.
     """
 
@@ -68,6 +72,7 @@ class Pager:
     collections: Sequence[Collection]
     request: HandlerRequest
     added: Mapping[str, str]
+    may_use_marks: bool
     is_plain: bool
 
     def page(self, at: Cursor, limit: int) -> Operation[tuple[dict[str, Any], Cursor | None]]:
@@ -76,59 +81,63 @@ class Pager:
         is_grouped = request.is_true("group") or added.get("group") in ("true", "on")
         if is_grouped:
             request = request.with_params({"group.main": "true"})
-        # Solr has no cursor for these.
-        if is_grouped or request.param("rq") or not added.keys().isdisjoint(("rq", "rows", "sort")):
-            at = replace(at, mark="")
         if goes_by_score := self._replicas_may_differ():
             request = self._on_the_same_replicas(request)
-        if not at.mark:
-            return (yield from self._by_offset(request, at, limit))
-        request = request.with_params({"rows": str(limit), "cursorMark": at.mark, "start": "0"})
-        answer = yield from self._ask(request)
-        for _ in range(_TRIES_ON_THE_SAME_REPLICAS if at.replicas else 0):
-            if _replicas_of(answer) == at.replicas or "response" not in answer.response:
-                break
-            at = yield from self._found_again(request, at, answer.response["response"]["numFound"])
-            answer = yield from self._ask(request.with_params({"cursorMark": at.mark}))
-        response, found = answer.response, _documents_in(answer.response)
-        count, is_first = len(found["docs"]), at.mark == "*"
-        if is_first and not is_partial(response) and count != min(limit, found["numFound"]):
-            # A component of the site's own has changed the number of rows.
-            request = request.with_params({"cursorMark": ()})
-            return (yield from self._by_offset(request, replace(at, mark=""), limit))
-        is_last = count < limit or (is_first and found["numFound"] <= limit)
-        if (is_last and not is_partial(response)) or "nextCursorMark" not in response:
-            return response, None
-        replicas = _replicas_of(answer) if goes_by_score else ""
-        return response, Cursor(at.now, response["nextCursorMark"], at.seen + count, replicas)
-
-    def _by_offset(
-        self, request: HandlerRequest, at: Cursor, limit: int
-    ) -> Operation[tuple[dict[str, Any], Cursor | None]]:
-        """A handler that caps `rows` takes several requests."""
-        request = request.with_params({"rows": str(limit), "start": str(at.seen)})
-        response = (yield from self._ask(request)).response
+        has_cursors = self.may_use_marks and not (
+            is_grouped or request.param("rq") or added.keys() & {"rq", "sort"}
+        )
+        if has_cursors and (at.mark or "rows" in added):
+            return (yield from self._by_marks(request, at, limit, goes_by_score))
+        paged = request.with_params({"rows": str(limit), "start": str(at.seen)})
+        response = (yield from self._ask(paged)).response
         found = _documents_in(response)
-        documents, wanted = found["docs"], min(limit, found["numFound"] - at.seen)
-        while documents and len(documents) < wanted and not is_partial(response):
-            rest = {"start": str(at.seen + len(documents)), "json.facet": ()}
-            more = (yield from self._ask(request.with_params(rest))).response
-            response.get("highlighting", {}).update(more.get("highlighting", {}))
-            if is_partial(more):
-                response["responseHeader"]["partialResults"] = True
-            if not more["response"]["docs"]:
-                break  # with groups, the total is that of their members
-            documents += more["response"]["docs"]
-        del documents[limit:]
-        seen = at.seen + len(documents)
-        has_more = (len(documents) == limit or is_partial(response)) and seen < found["numFound"]
-        return response, replace(at, seen=seen) if has_more else None
+        del found["docs"][limit:]
+        seen = at.seen + len(found["docs"])
+        has_more = seen < found["numFound"]  # with groups, that total is of their members
+        is_short = len(found["docs"]) < limit and not is_partial(response)
+        if has_more and is_short and has_cursors:
+            return (yield from self._by_marks(request, at, limit, goes_by_score))
+        if has_more and is_short and not is_grouped:
+            raise ConfigurationError(f"Solr's handler caps rows, and has no cursor. {_ADVICE}")
+        return response, Cursor(at.now, "", seen) if has_more and not is_short else None
 
-    def _found_again(self, request: HandlerRequest, at: Cursor, total: int) -> Operation[Cursor]:
-        """The scores in a mark mean nothing to other replicas, so this counts its way there."""
-        ours = {"cursorMark": "*", "rows": min(at.seen, total), "fl": "score", "json.facet": ()}
-        answer = yield from self._ask(request.with_params({**_ONLY_THE_ORDER, **ours}))
-        return replace(at, mark=answer.response["nextCursorMark"], replicas=_replicas_of(answer))
+    def _by_marks(
+        self, request: HandlerRequest, at: Cursor, limit: int, goes_by_score: bool
+    ) -> Operation[tuple[dict[str, Any], Cursor | None]]:
+        """One request, unless the handler sets `rows` or other replicas have answered.
+
+        A cap on `rows` holds for each shard too, so no offset could reach past it.
+        """
+        at, restarts = at if at.mark else at.from_the_start(), 0
+        documents: list[Any] = []
+        whole: dict[str, Any] = {}
+        while True:
+            room = limit - len(documents)
+            rows = min(at.skip, _MOST_TO_SKIP_AT_ONCE) + room
+            answer = yield from self._ask(
+                request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
+            )
+            replicas = _replicas_of(answer) if goes_by_score else ""
+            if at.replicas not in ("", replicas) and restarts < _MOST_RESTARTS:
+                # The scores in a mark mean nothing to other replicas, so count the way there.
+                at, restarts = at.from_the_start(), restarts + 1
+                continue
+            whole, found = _joined(whole, answer.response), _documents_in(answer.response)
+            count, taken = len(found["docs"]), found["docs"][at.skip :][:room]
+            is_everything = at.mark == "*" and count >= found["numFound"]
+            documents += taken
+            seen, skip = at.seen + len(taken), at.skip + len(taken) - count
+            if skip < 0:  # there are more in this very response
+                at = Cursor(
+                    at.now, at.mark, seen, "" if at.mark == "*" else replicas, at.skip + len(taken)
+                )
+            else:
+                at = Cursor(at.now, answer.response.get("nextCursorMark", ""), seen, replicas, skip)
+            has_run_out = count < rows and seen >= found["numFound"] and "rows" not in self.added
+            is_last = skip >= 0 and (not count or is_everything or has_run_out)
+            if is_last or len(documents) == limit or is_partial(whole):
+                whole["response"] = {**found, "docs": documents}
+                return whole, None if is_last and not is_partial(whole) else at
 
     def _replicas_may_differ(self) -> bool:
         """Each replica scores by its own index, in which deleted documents still count."""
@@ -155,11 +164,16 @@ def is_partial(response: Mapping[str, Any]) -> bool:
     return bool(response.get("responseHeader", {}).get("partialResults"))
 
 
+def _joined(earlier: Mapping[str, Any], response: dict[str, Any]) -> dict[str, Any]:
+    if "highlighting" in earlier:
+        response["highlighting"] = earlier["highlighting"] | response.get("highlighting", {})
+    return response
+
+
 def _documents_in(response: Mapping[str, Any]) -> dict[str, Any]:
     if "response" not in response:
         raise ConfigurationError(
-            "Solr's handler gives no list of documents, as when it forces group.main=false. "
-            "Give the client another search_handler."
+            f"Solr's handler gives groups, and no list of documents. {_ADVICE}"
         )
     found: dict[str, Any] = response["response"]
     return found

@@ -36,10 +36,12 @@ def prepared_params(
     """For `search`, whose `q` and `fq` may be queries or text."""
     q, fq = params["q"], params.get("fq")
     yield from check_long_lists(context, queries_in(q, fq))
-    filters = [each for each in (fq if isinstance(fq, list | tuple) else [fq]) if each]
-    as_queries = [each if isinstance(each, Query) else raw(each) for each in filters]
+    filters = [
+        each for each in (fq if isinstance(fq, list | tuple) else [fq]) if each not in (None, "")
+    ]
     if not isinstance(q, Query):
         return dict(params)
+    as_queries = [each if isinstance(each, Query) else raw(each) for each in filters]
     shared = search.with_params({n: params[n] for n in _SHARED_PARAMS if params.get(n)})
     return {**params, "q": (yield from with_overall_nearest(context, shared, q, as_queries))}
 

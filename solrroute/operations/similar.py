@@ -1,6 +1,6 @@
 """`more_like_this` over all shards. Solr's handler looks only in the core that it runs on."""
 
-from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -13,6 +13,7 @@ from solrroute.operations.effects import Operation
 from solrroute.operations.one_core import ask_each
 from solrroute.operations.responses import pairs
 from solrroute.query import any_value, local
+from solrroute.routing.core_reads import ShardRead
 from solrroute.routing.handler_request import READABLE_REPLY, HandlerRequest
 from solrroute.routing.reads import Read, shards_visited
 from solrroute.routing.task import Attempt
@@ -31,31 +32,47 @@ def similar_documents(
         raise ConfigurationError(
             "Over several shards, /mlt takes only wt=json and no match.offset."
         )
-    ours = {**READABLE_REPLY, "mlt.interestingTerms": "details", "mlt.match.include": "true"}
-    ours |= {"fl": ",".join([*FieldList([key], None).asked, "score"]), "rows": "0"}
-    best = max((yield from ask_each(context, query.with_params(ours))), key=_score_of_match)
-    # This shows the handler's defaults, and has the parts of the reply that one shard can give.
-    echoing = query.with_params({"echoParams": "all", "omitHeader": "false"})
-    place = best.collection, best.shard
-    answers = yield from ask_each(context, echoing)
-    own = next((each for each in answers if (each.collection, each.shard) == place), answers[0])
+    fl = ",".join([*FieldList([key], None).asked, "score"])
+    matching = {**READABLE_REPLY, "fl": fl, "rows": "0", "mlt.interestingTerms": "none"}
+    answers = yield from ask_each(
+        context, query.with_params({**matching, "mlt.match.include": "true"})
+    )
+    best = max(answers, key=lambda each: (_match_in(each) or [{}])[0].get("score", -1))
+    if "match" in best.response and not _match_in(best):
+        return best
+    # The echo shows the handler's defaults.
+    telling = {
+        **READABLE_REPLY,
+        "mlt.interestingTerms": "details",
+        "echoParams": "all",
+        "distrib": "false",
+    }
+    task: Read = ShardRead(
+        context.name,
+        query.with_params({**telling, "shards": ()}),
+        best.collection,
+        best.shard or "",
+    )
+    [own] = (yield from context.call(task)).replies
     applied = own.response["responseHeader"].pop("params", query.params)
-    if words := pairs(best.response.get("interestingTerms") or []):
-        matched = [each[key] for each in best.response.get("match", {}).get("docs", ())]
+    if words := pairs(own.response.pop("interestingTerms", [])):
         params = {n: v for n, v in applied.items() if not n.startswith(_ONLY_FOR_THE_HANDLER)}
+        matched = [document[key] for document in _match_in(best)]
         params |= {"q": _query_for(words, key, matched), "defType": "lucene"}
-        request = replace(search, params={**search.params, **params})
+        request = search.with_params({**params, "shards": query.params.get("shards", ())})
         task = Read(context.name, request, sticky=context.options.sticky)
         [found] = (yield from context.call(task.as_search(context.options.hedge))).replies
         own.response |= found.response
+    if (style := query.param("mlt.interestingTerms")) in ("list", "details"):
+        parts = [word.partition(":")[2] for word, _ in words] if style == "list" else chain(*words)
+        own.response["interestingTerms"] = list(parts)
     own.reply.body = orjson.dumps(own.response)
     return own
 
 
-def _score_of_match(answer: Attempt) -> tuple[float, int]:
-    """Text that came as a stream matches no document."""
-    documents = answer.response.get("match", {}).get("docs") or [{}]
-    return documents[0].get("score", -1), len(answer.response.get("interestingTerms") or ())
+def _match_in(answer: Attempt) -> list[dict[str, Any]]:
+    """Text that came as a stream has no section for it."""
+    return list(answer.response.get("match", {}).get("docs", ()))
 
 
 def _query_for(words: list[tuple[str, float]], key: str, matched: list[Any]) -> str:

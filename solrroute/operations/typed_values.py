@@ -4,11 +4,11 @@ import contextlib
 import dataclasses
 import re
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
 from types import NoneType, UnionType
-from typing import Any
+from typing import Any, Literal
 
 from solrroute.errors import ConfigurationError, RejectedError
 from solrroute.indexing.values import as_list
@@ -109,15 +109,16 @@ class Builder:
                 f"{min(self._children)!r} holds children, which Solr can only return within their "
                 f"parent if the schema has {NEST_PATH}."
             )
-        labels = (n for n in self._hints if schema and n != "score" and not schema.field(n))
-        has_labels = self._children or (has_paths and any(labels))
-        return [*fields, _CHILDREN] if has_labels and "[child" not in str(fields) else fields
+        is_open = self.fields == ["*"] or any(map(_may_hold_children, self._hints.values()))
+        has_labels = self._children or (has_paths and is_open)
+        if not has_labels or "[child" in str(fields):
+            return fields
+        return [*fields, _CHILDREN] if named else [*fields, "*", _CHILDREN]  # for a child's fields
 
     def build(self, document: Document) -> Any:
         values = {name: make() for name, make in self._if_absent.items() if name not in document}
-        values |= (
-            document if self._is_model else {n: document[n] for n in self.fields if n in document}
-        )
+        takes_all = self.fields == ["*"]
+        values |= document if takes_all else {n: document[n] for n in self.fields if n in document}
         for name in values.keys() & self._hints.keys():
             first = value[0] if isinstance(value := values[name], list) and value else value
             if isinstance(first, dict):
@@ -157,6 +158,16 @@ def _class_in(hint: Any) -> type | None:
     ):
         return hint
     return next(filter(None, map(_class_in, typing.get_args(hint))), None)
+
+
+def _may_hold_children(hint: Any) -> bool:
+    """For a type that names no class for them. One that is still text could be anything."""
+    if hint in (Any, object, list) or isinstance(hint, str):
+        return True
+    kind = typing.get_origin(hint) or hint
+    if isinstance(kind, type) and issubclass(kind, Mapping):
+        return True
+    return kind is not Literal and any(map(_may_hold_children, typing.get_args(hint)))
 
 
 def _without_none(hint: Any) -> Any:

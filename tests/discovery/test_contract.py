@@ -211,3 +211,21 @@ def test_the_command_line(backend):
         "expected value"
         in run_cli("config", backend.url, "limits", "1", "--expect", "2", status=1).stderr
     )
+
+
+def test_true_is_not_one(registry):
+    registry.set_config("flag", {"on": 1})
+    settings, instances = Recorder(registry.watch_config("flag")), Recorder(registry.watch("app"))
+    eventually(lambda: settings.values)
+    with pytest.raises(ConflictError):
+        registry.set_config("flag", 0, expected={"on": True})
+    registry.set_config("flag", {"on": True}, expected={"on": 1.0})
+    eventually(lambda: settings.values[-1]["on"] is True)
+    for value in (1, True):
+        registry.register(Instance("app", "host", 80, metadata={"on": value}))
+        eventually(
+            lambda v=value: (
+                instances.values
+                and [each.metadata["on"] is v for each in instances.values[-1]] == [True]
+            )
+        )

@@ -1,13 +1,15 @@
 """A real ZooKeeper behind two proxies, which stand for two of its servers."""
 
 import contextlib
+import socket
 import struct
+import threading
 import time
 
 import pytest
 
 import solrroute
-from solrroute.discovery import Instance
+from solrroute.discovery import Instance, Registry
 from solrroute.sandbox import Sandbox
 from tests.support import Recorder
 from tests.support.proxy import Proxy
@@ -110,3 +112,35 @@ def test_an_entry_that_cannot_be_made_is_not_called_registered(backend, registry
     backend.write("/search/default/search_app1.example_8983/child", b"")
     with pytest.raises(solrroute.RejectedError, match="NotEmpty"):
         registry.register(APP)
+
+
+def test_what_was_stored_with_a_password_cannot_be_changed_without_it(servers):
+    url = f"zk://{servers.source}/guarded"
+    with Registry.connect(url, auth=("owner", "secret")) as owner, Registry.connect(url) as other:
+        owner.set_config("limit", 1)
+        owner.register(APP)
+        for change in (
+            lambda: other.set_config("limit", 2),
+            lambda: other.delete_config("limit"),
+            lambda: other.register(APP),
+        ):
+            with pytest.raises(solrroute.RejectedError, match="credentials"):
+                change()
+        owner.set_config("limit", 3, expected=1)
+        assert (other.get_config("limit"), other.instances("search")) == (3, {APP})
+
+
+def test_a_name_whose_lookup_hangs_is_passed_over(servers, monkeypatch):
+    def look_up(host, *args, **options):
+        if host == "hanging.invalid":
+            is_over.wait()
+            raise socket.gaierror
+        return real(host, *args, **options)
+
+    real, is_over = socket.getaddrinfo, threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    try:
+        with Registry.connect(f"zk://hanging.invalid,{servers.source}") as registry:
+            assert registry.get_config("absent") is None
+    finally:
+        is_over.set()

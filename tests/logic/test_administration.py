@@ -153,3 +153,24 @@ def test_what_is_no_configset_is_refused(tmp_path, files, words):
             archive.writestr(name, bytes(size))
     with pytest.raises(solrroute.ConfigurationError, match=words):
         packed(path if files else tmp_path / "absent")
+
+
+def test_a_slow_change_of_the_schema_is_no_lost_forward():
+    world = World({"replies": [{"to": "* schema", "after": 20}]})
+    with connect(world) as solr:
+        assert solr.request("POST", "schema", json={})["responseHeader"]["status"] == 0
+    assert world.now > 20
+
+
+@pytest.mark.parametrize("timeout", [(-10, 5), (1, 2, 3), 0, "5", float("nan")])
+def test_a_time_out_that_cannot_work_is_refused(timeout):
+    for make in (
+        solrroute.Cluster,
+        lambda *_, **how: solrroute.discovery.Registry.connect(
+            "zk://127.0.0.1:1", lazy=True, **how
+        ),
+    ):
+        with pytest.raises(solrroute.ConfigurationError, match="timeout"):
+            make(World({}), timeout=timeout)
+    with pytest.raises(solrroute.ConfigurationError, match="timeout"):
+        solrroute.connect(World({}), "books", timeout=timeout)

@@ -1,5 +1,6 @@
 """Frames, CSV, XML, Parquet and wrapped JSON. test_records.py has plain JSON."""
 
+import csv
 import datetime
 import gzip
 import io
@@ -10,7 +11,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from solrroute.formats.reading import Reader
 from solrroute.formats.records import FileError
 from solrroute.indexing import frames
 from solrroute.indexing.values import plain
@@ -68,7 +72,7 @@ def test_each_format_gives_the_same_documents_and_so_do_its_rejects(name, data):
         ("f.csv", "ID,a\n1,2", "'ID' must be named 'id'"),
         ("f.csv", "1,2\n3,4", "no header row with the column 'id'"),
         ("f.csv", "1,2\nid,a", "rows above the header"),
-        ("f.csv", "id,a,a\n1,2,3", "2 columns named 'a'"),
+        ("f.tsv", 'id\ta\tb\n1\t"x\n2\ty\tz\n3\tw"\tv', "f.tsv:2: its quotes.*whole row"),
         ("f.csv", 'id,a\n1,x\n2,"y\n3,z', "f.csv:3: its quotes"),
         ("f.csv", "PK\x03\x04", "workbook"),
         ("f.xml", "<add><doc></add>", "not well-formed"),
@@ -98,18 +102,68 @@ def test_what_cannot_be_read_is_refused_with_its_cause(name, text, complaint):
     ],
 )
 def test_a_document_that_looks_like_a_wrapper_is_left_alone(document):
-    assert documents(json.dumps(document).encode()) == [document]
+    assert documents(json.dumps(document).encode(), has_updates=True) == [document]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ['"Weird Al', "x"],
+        ["x", '"Weird Al'],
+        ['"Heroes"', '"Hello" world'],
+        ['12" single', 'b"'],
+    ],
+)
+def test_a_quote_in_a_tsv_file_that_quotes_nothing_is_text(cells):
+    rows = [["1", *cells], ["2", "a", 'b"'], ["3", *cells]]
+    text = "\n".join(map("\t".join, [["id", "a_s", "b_s"], *rows]))
+    assert [list(each.values()) for each in documents(text.encode(), "f.tsv")] == rows
+
+
+@given(st.lists(st.lists(st.text('a"\n,', min_size=1).map("a{}".format), min_size=2, max_size=2)))
+def test_a_tsv_file_from_a_spreadsheet_keeps_its_quoted_cells(rows):
+    rows = [[str(number), *row] for number, row in enumerate(rows)]
+    csv.writer(file := io.StringIO(), "excel-tab").writerows([["id", "a_s", "b_s"], *rows])
+    assert [list(each.values()) for each in documents(file.getvalue().encode(), "f.tsv")] == rows
+
+
+@pytest.mark.parametrize(
+    ("last", "is_totals"),
+    [("Total,Recall,1", False), ("Total,1,5", False), ("Total,,9", True), ("Total,7,3", True)],
+)
+def test_a_row_of_totals_is_told_from_an_id(last, is_totals):
+    *_, record = read(f"id,a_s,a_d\n1,x,1\n2,y,2\n{last}".encode(), "f.csv")
+    assert ("totals" in record.problem) == is_totals
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("a_s;b_s\nx,y;1\nz;2", [{"a_s": "x,y", "b_s": "1"}, {"a_s": "z", "b_s": "2"}]),
+        ("Books\n\na_s,b_s\nx,1", [{"a_s": "x", "b_s": "1"}]),
+        ("a_s\nx\ny; z\nw", [{"a_s": "x"}, {"a_s": "y; z"}, {"a_s": "w"}]),
+    ],
+)
+def test_a_table_needs_no_ids(text, wanted):
+    assert documents(text.encode(), "f.csv") == wanted
+
+
+def test_a_commit_in_a_file_is_noted():
+    for data in (f"<update>{XML}<commit/></update>", json.dumps({"add": BOOKS, "commit": {}})):
+        reader = Reader(lambda: SCHEMA)
+        records = reader.read("f", io.BufferedReader(io.BytesIO(data.encode())))
+        assert ([record.document for record in records], reader.has_met_commit) == (BOOKS, True)
 
 
 def test_a_row_that_solr_would_misread_costs_only_itself():
-    rows = ["id;a_d;zip", '1;1.5;"x\ny"', "2;7,99;", "3;;007", "4;1", "5;1;2;3", ";1;2", "6;007;1"]
+    rows = ["id;a_d;zip", '1;1.5;"x\ny"', "2;NaN;", "4;1", "5;1;2;3", ";1;2", "6;007;1"]
     records = read("\n".join(rows).encode() + b"\n7;1;\xe9\nTotal;9;", "f.csv")
-    causes = ["", "drop the comma", "drop its zeros", "2 cells", "column 4", "empty", "", "UTF-8"]
+    causes = ["", "no number", "2 cells", "column 4", "empty", "", "UTF-8"]
     causes.append("totals")
-    assert [record.line for record in records] == [2, *range(4, 12)]
+    assert [record.line for record in records] == [2, *range(4, 11)]
     for record, cause in zip(records, causes, strict=True):
         assert cause in record.problem and bool(cause) == bool(record.problem)
-    assert json.loads(records[1].text) == {"id": "2", "a_d": "7,99"}
+    assert json.loads(records[1].text) == {"id": "2", "a_d": "NaN"}
 
 
 def test_a_cell_can_hold_several_values():

@@ -29,17 +29,18 @@ def serve():
 
 
 def collections_api(url, seen):
-    name = dict(parse_qsl(seen.path.partition("?")[2])).get("collection")
-    described = {name: states.definition({"shard1": [url]}, name)} if name else {}
+    params = dict(parse_qsl(seen.path.partition("?")[2]))
+    names = [params["collection"]] if "collection" in params else NAMES
+    described = {name: states.definition({"shard1": [url]}, name) for name in names}
     cluster = {"live_nodes": [states.node_name(url)], "collections": described}
     return {"cluster": cluster, "aliases": {}, "collections": NAMES}
 
 
-def test_status_reads_each_collection_about_once(serve):
+def test_status_reads_all_collections_at_once(serve):
     server = serve()
     report = json.loads(run_cli("status", server.url, "--json").stdout)
     assert report["collections"].keys() == set(NAMES)
-    assert len(server.requests("collection=")) <= 3 * len(NAMES)  # a regular poll may fall within
+    assert len(server.seen) < len(NAMES)
 
 
 @pytest.mark.timeout(30)

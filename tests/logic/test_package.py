@@ -1,5 +1,7 @@
 import inspect
 import pickle
+import subprocess
+import sys
 
 import pysolr
 import pytest
@@ -96,3 +98,12 @@ def test_any_module_can_be_the_first_that_is_imported():
                     del sys.modules[loaded]
                 importlib.import_module(name)
     """)
+
+
+def test_the_errors_module_and_the_command_are_where_people_look():
+    assert (
+        run_python("import solrroute; print(solrroute.errors.ClosedError.__name__)")
+        == "ClosedError"
+    )
+    command = [sys.executable, "-m", "solrroute", "--version"]
+    assert subprocess.check_output(command, text=True) == f"solrroute {solrroute.__version__}\n"

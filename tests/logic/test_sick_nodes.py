@@ -8,7 +8,7 @@ import solrroute
 from solrroute.http.messages import Reply
 from solrroute.routing.health import NodeHealth
 from tests.support.crowd import Crowd
-from tests.support.simulation import url_of
+from tests.support.simulation import World, url_of
 
 ONE_SHARD = {"shard1": ["n1", "n2", "n3"]}
 SICK = url_of("n1")
@@ -365,3 +365,16 @@ def test_chance_delays_on_every_node_add_few_requests():
     before = world.requests
     world.run(solr, each=1500, query=lambda n: "cost:0.006" if n % 3 else "cost:0.3")
     assert world.requests - before <= 1.05 * 1500
+
+
+@pytest.mark.parametrize("builds", [False, True])
+def test_a_handler_that_builds_by_default_is_not_hedged(builds):
+    shared = {"path": "/suggest/**", "defaults": {"suggest.build": builds}}
+    config = {"requestHandler": {"/suggest": {"class": "x"}}, "initParams": [shared]}
+    world = World({"cluster": {"shards": ONE_SHARD, "config": config}})
+    with solrroute.connect(world, "books", unique_key="id", sticky=True) as solr:
+        solr.search("a", "suggest")
+        assert world.config_reads == []
+        world.change({"slow": {"n1": 3}})
+        solr.search("a", "suggest")
+        assert solr.stats().hedges == (not builds)

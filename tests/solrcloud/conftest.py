@@ -89,10 +89,12 @@ def shared_collection(_solr_cloud, tmp_path_factory):
     """For fixtures that outlive a test."""
 
     @contextlib.contextmanager
-    def make(*args, xml="", **params):
+    def make(*args, xml="", schema=(), files=(), **params):
         name = f"shared{next(_shared_numbers)}"
         _solr_cloud.heal()
-        folder = edited_config(_solr_cloud, tmp_path_factory.mktemp("config"), xml)
+        folder = edited_config(
+            _solr_cloud, tmp_path_factory.mktemp("config"), xml, schema, (), files
+        )
         _solr_cloud.create_collection(name, *args, config_dir=folder, **params)
         try:
             yield name

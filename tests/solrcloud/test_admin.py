@@ -18,7 +18,7 @@ import solrroute.aio
 from tests.support import ROOT, eventually
 from tests.support.command import run_cli
 from tests.support.side_by_side import side_by_side
-from tests.support.truth import searchable
+from tests.support.truth import replicas_of, searchable
 
 _numbers = itertools.count()
 SEEDS = 3000
@@ -320,3 +320,35 @@ def test_the_command_line_creates_rebuilds_and_asks_before_it_deletes(
     assert exists(f"{name}_1")
     run_cli("delete", source, f"{name}_1", input="y\n")
     assert eventually(lambda: not exists(f"{name}_1"))
+
+
+@side_by_side
+@pytest.mark.one_version
+def test_a_failure_has_solrs_reason_and_shards_can_be_named(solr_cloud, admin, name, config_with):
+    broken = config_with(schema=[("</schema>", '<field name="x" type="misspelt"/></schema>')])
+    admin.upload_configset(name, broken)
+    with pytest.raises(solrroute.RejectedError, match="Unknown fieldType 'misspelt'"):
+        admin.create_collection(f"{name}_1", configset=name)
+    implicit = "-p", "router.name=implicit", "-p", "shards=eu,us"
+    run_cli("create", solr_cloud.source, f"{name}_2", "--config-dir", config_with(), *implicit)
+    assert status(solr_cloud, f"{name}_2")["shards"].keys() == {"eu", "us"}
+
+
+@pytest.mark.one_version
+def test_an_action_that_moves_replicas_returns_when_they_serve(solr_cloud, admin, name, connect):
+    def serving():
+        replicas = replicas_of(solr_cloud, name)
+        assert {replica["state"] for replica in replicas} == {"active"}
+        return sorted((replica["shard"], replica["node_name"]) for replica in replicas)
+
+    one, two, three = (node.node_name for node in solr_cloud.nodes)
+    solr_cloud.create_collection(name, createNodeSet=one)
+    connect(name).add([{"id": n} for n in range(50)], commit=True)
+    admin.run("REPLACENODE", sourceNode=one, targetNode=two)
+    assert serving() == [("shard1", two)]
+    admin.run("ADDREPLICA", collection=name, shard="shard1", node=three)
+    assert serving() == sorted([("shard1", two), ("shard1", three)])
+    admin.run("SPLITSHARD", collection=name, shard="shard1")
+    assert [shard for shard, _ in serving()] == ["shard1_0", "shard1_0", "shard1_1", "shard1_1"]
+    admin.run("DELETENODE", node=three)
+    assert three not in dict(map(reversed, serving()))

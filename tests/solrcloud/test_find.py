@@ -1,5 +1,6 @@
 """Queries and `find` on real Solr, held against plain Python."""
 
+import bisect
 import functools
 import operator
 import runpy
@@ -82,7 +83,6 @@ TREES = st.recursive(
     max_leaves=8,
 )
 TYPED = st.lists(st.sampled_from(SYNTAX) | st.text(max_size=3), max_size=8).map("".join)
-LONG_TEXTS = ["a " * 5000, "a-" * 5000, "(" * 5000, "".join(map(chr, range(0x4E00, 0x5000)))]
 
 
 @pytest.fixture(scope="module")
@@ -137,17 +137,34 @@ def test_any_tree_means_what_it_says(solr, tree):
 
 
 @settings(max_examples=120)
-@given(TYPED | st.sampled_from(LONG_TEXTS))
+@given(TYPED)
 @example("*:*")
 @example("secret_s:hush")
 @example("\ud800")
 def test_no_text_fails_or_reaches_another_field(solr, typed):
     """Only the books have a secret, and no book has these fields."""
-    query = q.text(
-        typed, {"other_t": 2, "value_ss": 1, "other_i": 1, "other_dt": 1, "a_t": 1, "b_t": 1}
-    )
+    fields = {"other_t": 2, "value_ss": 1, "other_i": 1, "other_dt": 1, "a_t": 1, "b_t": 1}
+    query = q.text(typed, fields) | q.text(typed, fields, all_words=True)
     assert ids(solr, query & IS_BOOK) == set()
     assert solr.search(query, fq=IS_BOOK).hits == 0
+
+
+@pytest.mark.parametrize("all_words", [False, True])
+@pytest.mark.parametrize("piece", ["w{} ", "w{}-", "{} 東", "("])
+def test_the_longest_text_that_is_taken_is_within_solrs_limit(solr, piece, all_words):
+    def is_refused(count):
+        try:
+            made[count] = q.text(
+                "".join(map(piece.format, range(count))), fields, all_words=all_words
+            )
+        except solrroute.ConfigurationError as error:
+            return "too long" in str(error) or "longer than" in str(error)
+        return False
+
+    made, fields = {}, ["title_t", "a_t", "n_i"]
+    longest = bisect.bisect(range(20_000), False, key=is_refused) - 1
+    assert 10 < longest < 19_999
+    solr.find(made[longest] & IS_BOOK)
 
 
 def test_long_lists_and_deletes(solr, solr_cloud):
@@ -170,7 +187,7 @@ def test_long_lists_and_deletes(solr, solr_cloud):
 def test_filters_apply_before_the_nearest_are_chosen(solr):
     near, late = q.knn("vector", [1, 0], top_k=1), q.between("n_i", 15)
     [first] = {frozenset(ids(solr, near & late)), frozenset(ids(solr, near, filters=[late]))}
-    assert "b20" in first and len(first) == 2  # one from each shard
+    assert first == {"b20"}
     assert "b00" in ids(solr, near)
     assert ids(solr, near.boost(2) | q.term("id", "b29"), filters=late) == first | {"b29"}
     assert {each["id"] for each in solr.search(near & IS_BOOK, fq=[late, None])} == first
@@ -273,6 +290,7 @@ def test_the_fastapi_example(solr_cloud, make_solr_collection, monkeypatch):
         second = search(q="the", cursor=everything["next_cursor"]).json()
         assert len({film["id"] for film in everything["films"] + second["films"]}) == 20
         assert search().json()["total"] == 1100
-        for typed in (*SYNTAX, *STRINGS[::5], "foo AND", *(text[:3000] for text in LONG_TEXTS)):
+        assert search(q="a " * 3000).status_code == 400
+        for typed in (*SYNTAX, *STRINGS[::5], "foo AND"):
             assert search(q=typed, genre=typed).status_code == 200, typed
             assert search(cursor=typed).status_code == (200 if typed in ("", "*") else 400)

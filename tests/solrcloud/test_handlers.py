@@ -1,7 +1,6 @@
 """Values that look like syntax, update chains, and handlers that Solr does not distribute."""
 
 import json
-import warnings
 
 import pytest
 import requests
@@ -181,20 +180,24 @@ def test_export_covers_every_shard_in_order(solr):
         solr.request("GET", "export", params=params | {"fl": "title_t"})
 
 
-def test_more_like_this_finds_its_document_and_names_the_whole_way(solr):
-    solr.add([{"id": n, "title_t": "dune messiah"} for n in range(20)], commit=True)
-    for id_ in range(8):
-        with pytest.warns(RuntimeWarning, match="one of 2 shards.*{!mlt"):
-            assert solr.more_like_this(
-                f"id:{id_}", "title_t", **{"mlt.mintf": 1, "mlt.mindf": 1}
-            ).hits
-    assert solr.search("{!mlt qf=title_t mintf=1 mindf=1}0").hits == 19
-    with pytest.warns(RuntimeWarning, match="Name one shard"):
+def test_more_like_this_looks_in_every_shard(solr):
+    solr.add([{"id": n, "title_t": "dune messiah", "n_i": n} for n in range(20)])
+    solr.add({"id": "unlike", "title_t": "emma"}, commit=True)
+    for id_ in range(4):
+        found = solr.more_like_this(f"id:{id_}", "title_t", rows=30, **{"mlt.mintf": 1})
+        assert {each["id"] for each in found} == {str(n) for n in range(20) if n != id_}
+        assert found.raw_response["match"]["docs"][0]["id"] == str(id_)
+    assert solr.more_like_this("id:0", "title_t", fq="n_i:[0 TO 9]", **{"mlt.mintf": 1}).hits == 9
+    assert solr.more_like_this("id:absent", "title_t").hits == 0
+
+
+def test_a_handler_that_answers_for_one_shard_has_to_be_told_which(solr):
+    solr.add([{"id": n} for n in range(20)], commit=True)
+    with pytest.raises(solrroute.ConfigurationError, match="Name one shard"):
         solr.request("GET", "admin/luke")
-    with warnings.catch_warnings(action="error"):
-        halves = [
-            solr.request("GET", f"admin/luke?shards=shard{n}")["index"]["numDocs"] for n in (1, 2)
-        ]
+    halves = [
+        solr.request("GET", f"admin/luke?shards=shard{n}")["index"]["numDocs"] for n in (1, 2)
+    ]
     assert sum(halves) == 20
 
 

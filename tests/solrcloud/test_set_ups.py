@@ -86,8 +86,10 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
     with outcome(set_up, "find"):
         page = solr.find(q.everything(), fields=fields, limit=1000)
         assert page.total == len(visible)
-        assert len(page.documents) == (3 if "capped rows" in kind else len(visible))
-        assert as_set(page.documents) <= as_set(visible, fields)
+        assert as_set(page.documents) == as_set(visible, fields)
+        one = visible[0][set_up.key]
+        wanted = [each for each in visible if each[set_up.key] == one]
+        assert solr.find(q.term(set_up.key, one) & q.everything()).total == len(wanted)
 
     files = [cloud.tmp_path / f"export.{suffix}" for suffix in ("jsonl", "csv", "parquet")]
     for file in files:

@@ -250,10 +250,7 @@ SET_UPS = {
             | {"shards.preference": "replica.type:PULL"},
         )
     ),
-    "reranking": SetUp(
-        xml=given("/select", {"rq": "{!rerank reRankQuery=id:b07}"}),
-        refused={"find": "HTTP 500"},  # Solr cannot give a cursor for a reranked page
-    ),
+    "reranking": SetUp(xml=given("/select", {"rq": "{!rerank reRankQuery=id:b07}"})),
     "no select": SetUp(
         config=[('<requestHandler name="/select"', '<requestHandler name="/search"')],
         refused=dict.fromkeys(("scan", "find"), "404|405"),
