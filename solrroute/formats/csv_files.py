@@ -87,18 +87,21 @@ def _find_header(name: str, lines: Sequence[str], key: str | None) -> tuple[int,
 
 
 def _header_without_ids(name: str, lines: Sequence[str], key: str | None) -> tuple[int, str]:
-    """The first row that has the most names. Solr may make up the ids."""
+    """The first row of the table's width. Solr may make up the ids."""
     rows = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter), []))
         for number, line in enumerate(lines)
         for delimiter in _DELIMITERS
         if not line.startswith("sep=")
     ]
-    tables = [row for row in rows if len(list(filter(None, row[2]))) > 1] or rows
-    # A delimiter that only happens to be in the text gives rows of different lengths.
-    shapes = Counter((delimiter, len(cells)) for _, delimiter, cells in tables if any(cells))
-    for number, delimiter, cells in tables:
-        if any(cells) and shapes[delimiter, len(cells)] == max(shapes.values()):
+    # A delimiter that only happens to be in some text gives few rows of one length.
+    shapes = Counter((delimiter, len(cells)) for _, delimiter, cells in rows if len(cells) > 1)
+    shape, times = next(iter(shapes.most_common(1)), (None, 0))
+    if 2 * times < sum(map(bool, map(str.strip, lines))):
+        shape = "\t", 1
+    for number, delimiter, cells in rows:
+        is_title = len(list(filter(None, cells))) < min(len(cells), 2)
+        if (delimiter, len(cells)) == shape and not is_title:
             if not any(cell and _NO_NAME.fullmatch(cell) for cell in cells):
                 return number, delimiter
             break

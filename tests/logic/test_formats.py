@@ -157,7 +157,7 @@ def test_a_commit_in_a_file_is_noted():
 
 def test_a_row_that_solr_would_misread_costs_only_itself():
     rows = ["id;a_d;zip", '1;1.5;"x\ny"', "2;NaN;", "4;1", "5;1;2;3", ";1;2", "6;007;1"]
-    records = read("\n".join(rows).encode() + b"\n7;1;\xe9\nTotal;9;", "f.csv")
+    records = read("\n".join(rows).encode() + b"\n7;1;\xe9\nTotal:;9;", "f.csv")
     causes = ["", "no number", "2 cells", "column 4", "empty", "", "UTF-8"]
     causes.append("totals")
     assert [record.line for record in records] == [2, *range(4, 11)]

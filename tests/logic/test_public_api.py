@@ -87,7 +87,8 @@ def test_no_package_uses_the_private_names_of_another():
                 is_own = ast.unparse(node.value) in ("self", "cls", "super()")
                 (defined if is_own else used).add((package, node.attr))
     private = {each for each in used - defined if re.fullmatch("_[^_].*[^_]", each[1])}
-    assert private <= {("aio", "_next_page_query")}  # pysolr's, in a subclass of its results
+    # One is pysolr's, in a subclass of its results, and the other a named tuple's.
+    assert private <= {("aio", "_next_page_query"), ("indexing", "_asdict")}
 
 
 @pytest.mark.parametrize(

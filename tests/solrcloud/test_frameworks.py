@@ -8,7 +8,7 @@ import pytest
 import solrroute
 import solrroute.aio
 from solrroute.discovery import Instance, Registry
-from tests.support import FIXTURES, eventually
+from tests.support import FIXTURES, eventually, run_python
 from tests.support.solrconfig import declare_haystack_fields
 from tests.support.telemetry import Observed
 from tests.support.truth import searchable
@@ -77,6 +77,19 @@ def test_haystack_rebuilds_searches_and_loses_a_node(settings, solr_cloud, solr)
             print(file=django.stdin, flush=True)
             assert django.stdout.readline() == "40 found; 1 watcher\n"
     assert django.returncode == 0
+
+
+def test_haystack_raises_for_a_write_that_fails(solr_cloud):
+    code = """
+        import sys, solrroute, django.conf
+        django.conf.settings.configure(HAYSTACK_CONNECTIONS={"default": {"ENGINE": "x"}})
+        from solrroute.contrib.haystack import SolrRouteBackend
+        try:
+            SolrRouteBackend("default", SOURCE=sys.argv[1], COLLECTION="absent").remove("a.b.1")
+        except solrroute.CollectionNotFoundError:
+            print("raised")
+    """
+    assert run_python(code, solr_cloud.source) == "raised"
 
 
 def test_haystacks_command_rebuilds_beside_the_live_index(settings, solr_cloud, solr, solr_admin):
