@@ -8,6 +8,7 @@ from solrroute.model.field_lists import matches
 from solrroute.query import has_value, has_word
 from solrroute.rebuilding.plan import Fields, Plan
 from solrroute.rebuilding.reading import Reader
+from solrroute.scanning.copied_words import telling_words
 from solrroute.scanning.fields import is_made_by_solr
 
 _WORDS_OF_A_SHARD, _MOST_WORDS = 50_000, 20_000
@@ -38,7 +39,7 @@ class UnreadableFields:
         """
         for name in filter(self._should_have_same_words, self._names()):
             old, new = (each.words(name, _WORDS_OF_A_SHARD) for each in (self._old, self._new))
-            fewer = sorted(old - new)
+            fewer = telling_words(sorted(old - new), name, self._old.layout)
             # Apart, since common words would hide the loss of a rare one.
             for words in ([w for w in fewer if w not in new], [w for w in fewer if w in new]):
                 if words:

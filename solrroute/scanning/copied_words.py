@@ -41,11 +41,24 @@ def query_for_own_words(
     if ROOT in sources and not layout.root_fields:
         return ""  # its words cannot be told from any others
     try:
-        return (yield from _by_analysing(context, layout, target, sources, task_for))
+        return (yield from _by_analysing(context, layout, target, task_for))
     except RejectedError as error:
         if error.status not in (401, 403):
             raise
         return ""
+
+
+def telling_words(words: Iterable[str], target: str, layout: Layout) -> list[str]:
+    """A number, a date, a boolean or `_version_` was copied in a spelling that is not known now."""
+    schema = layout.known_schema
+    sources = (
+        schema.field(name) for name in layout.in_index if target in dict(schema.copies_of(name))
+    )
+    if all(field and field.holds_text for field in sources):
+        return list(words)
+    return [
+        word for word in words if word.isalpha() and len(word) > 3 and word not in ("true", "false")
+    ]
 
 
 def _is_like_sources(target: str, sources: Collection[str], schema: Schema) -> bool:
@@ -71,7 +84,7 @@ def _words_of_no_source(
 
 
 def _by_analysing(
-    context: Context, layout: Layout, target: str, sources: Collection[str], task_for: TaskFor
+    context: Context, layout: Layout, target: str, task_for: TaskFor
 ) -> Operation[str]:
     """Has Solr analyse the sources of the newest and the oldest documents as the target would."""
     ends = []
@@ -84,9 +97,7 @@ def _by_analysing(
     request = layout.words([target], _COMMONEST_WORDS, by="count")
     counts = [words_in(each, target) for each in (yield from ask_each_shard(context, request))]
     words = [word for word, _ in sum(map(Counter, counts), Counter()).most_common(_COMMONEST_WORDS)]
-    if not all((field := layout.known_schema.field(n)) and field.holds_text for n in sources):
-        # A number, a date or a boolean was copied as it was spelt then, which is not known now.
-        words = [w for w in words if w.isalpha() and len(w) > 3 and w not in ("true", "false")]
+    words = telling_words(words, target, layout)
     task = task_for(_analysis_request(layout.key, target, texts.values()))
     analysis = dict(pairs((yield from answer_to(context, task)).response["analysis"]))
     clauses = []

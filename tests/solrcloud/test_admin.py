@@ -329,6 +329,9 @@ def test_a_failure_has_solrs_reason_and_shards_can_be_named(solr_cloud, admin, n
     admin.upload_configset(name, broken)
     with pytest.raises(solrroute.RejectedError, match="Unknown fieldType 'misspelt'"):
         admin.create_collection(f"{name}_1", configset=name)
+    no_version = config_with(schema=[('name="_version_"', 'name="no_version"')])
+    with pytest.raises(solrroute.SandboxError, match="_version_ field must exist"):
+        solr_cloud.create_collection(f"{name}_3", config_dir=no_version)
     implicit = "-p", "router.name=implicit", "-p", "shards=eu,us"
     run_cli("create", solr_cloud.source, f"{name}_2", "--config-dir", config_with(), *implicit)
     assert status(solr_cloud, f"{name}_2")["shards"].keys() == {"eu", "us"}

@@ -174,5 +174,5 @@ def test_frames_and_solrs_own_example_files_load(solr_cloud, solr_collection, so
     refused = run_cli(
         "index", *target, "-", "--commit", "--max-failures=0", input=stale, cwd=tmp_path, status=1
     )
-    assert "Remove its _version_" in refused.stderr
+    assert "carried a _version_" in refused.stderr
     assert "--commit was skipped" in refused.stderr

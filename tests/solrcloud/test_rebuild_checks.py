@@ -125,7 +125,8 @@ def test_a_field_that_is_first_used_during_the_copy_is_kept_or_named(cloud):
 def test_a_copy_target_may_lose_only_what_its_sources_do(cloud):
     rules = '<copyField source="*_t" dest="_text_"/><copyField source="*_s" dest="_text_"/>'
     documents = [{"id": "1", "a_t": "x"}, {"id": "2", "b_s": "y", "_text_": "secret"}]
-    solr = filled(cloud, documents, schema=declaring(rules))
+    others = [{"id": f"z{n}", "b_s": "z"} for n in range(60)]  # so that no scan looks at these two
+    solr = filled(cloud, [*others[:30], *documents, *others[30:]], schema=declaring(rules))
     with pytest.raises(RebuildError, match="given to _text_ directly"):
         solr.admin.rebuild(cloud.name, cloud.into, transform=lambda each: each | {"n_i": 1})
     solr.add({"id": "2", "b_s": "y"})

@@ -294,15 +294,10 @@ SET_UPS = {
     "skipping what exists": SetUp(xml=SKIPPING),
     "versioned": SetUp(xml=VERSIONED, documents=books_with(revision_l=1)),
     "tolerant": SetUp(xml=by_default("TolerantUpdateProcessor")),
-    # Older habits
+    # Older habits. SolrCloud creates no core without a `_version_`.
     "no update log": SetUp(config=NO_UPDATE_LOG, refused={"rebuild": "has no update log"}),
     "a string version": SetUp(
         schema=[('name="_version_" type="plong"', 'name="_version_" type="string"')],
-        refused={"rebuild": "_version_, which is no long"},
-    ),
-    "no version": SetUp(
-        schema=[('name="_version_" type="plong"', 'name="no_version" type="plong"')],
-        config=NO_UPDATE_LOG,
         refused={"rebuild": "_version_, which is no long"},
     ),
     "no trees, and a classic schema": SetUp(
