@@ -2,9 +2,14 @@
 
 import importlib
 import logging
+import sys
 from typing import TYPE_CHECKING
 
 logging.getLogger("solrroute").addHandler(logging.NullHandler())
+
+# Released pickles name these modules. Their classes are public, so this package stands in for them.
+for _former in ("indexing", "indexing.report", "rebuilding", "rebuilding.plan"):
+    sys.modules[f"{__name__}.{_former}"] = sys.modules[__name__]
 
 if TYPE_CHECKING:
     from solrroute._public import *  # noqa: F403

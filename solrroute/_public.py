@@ -4,12 +4,30 @@ import solrroute.events as events
 import solrroute.facets as facets
 import solrroute.query as query
 import solrroute.routing as routing
-from solrroute.client.admin import Admin
-from solrroute.client.blocking import Cluster, Solr, connect
-from solrroute.client.indexer import Indexer
-from solrroute.client.scan import Scan
-from solrroute.client.stats import Stats
-from solrroute.drivers.observing import CallObserver
+from solrroute._client.handle import Stats
+from solrroute._client.solr import Cluster, Solr, connect
+from solrroute._engine.drivers.observing import CallObserver
+from solrroute._features.admin.admin import Admin
+from solrroute._features.admin.rebuild.plan import RebuildReport
+from solrroute._features.indexing.indexer import Indexer
+from solrroute._features.indexing.report import Delete, Outcome, Report
+from solrroute._features.scanning.scan import Scan
+from solrroute._features.searching.finding import Page
+from solrroute._model.collection import (
+    Collection,
+    Replica,
+    ReplicaState,
+    ReplicaType,
+    Router,
+    Shard,
+    ShardState,
+)
+from solrroute._model.hashing import HashRange
+from solrroute._model.state import ClusterState, ConnectionState
+from solrroute._net.http.credentials import Tls
+from solrroute._net.zookeeper.accessor import ZooKeeperAccessor
+from solrroute._pysolr_types import Results
+from solrroute._version import __version__
 from solrroute.errors import (
     AttemptRecord,
     ClosedError,
@@ -24,24 +42,6 @@ from solrroute.errors import (
     SolrRouteError,
     UnavailableError,
 )
-from solrroute.http.credentials import Tls
-from solrroute.indexing.report import Delete, Outcome, Report
-from solrroute.model.collection import (
-    Collection,
-    Replica,
-    ReplicaState,
-    ReplicaType,
-    Router,
-    Shard,
-    ShardState,
-)
-from solrroute.model.hashing import HashRange
-from solrroute.model.state import ClusterState, ConnectionState
-from solrroute.operations.finding import Page
-from solrroute.pysolr_types import Results
-from solrroute.rebuilding.plan import RebuildReport
-from solrroute.version import __version__
-from solrroute.zookeeper import ZooKeeperAccessor
 
 __all__ = [
     "Admin",

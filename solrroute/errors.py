@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeVar
 
-from solrroute.pysolr_types import SolrError
+from solrroute._pysolr_types import SolrError
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +98,10 @@ class UnavailableError(SolrRouteError):
 
 class OutcomeUnknownError(SolrRouteError):
     """A write that is unsafe to repeat may or may not have been applied. It was not sent again."""
+
+
+class UnconfirmedPutError(OutcomeUnknownError, UnavailableError):
+    """A plain change of a setting is safe to repeat, so this counts as an outage too."""
 
 
 class FailureLimitError(SolrRouteError):

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
+from solrroute._model.values import plain
 from solrroute.errors import ConfigurationError
-from solrroute.indexing.values import plain
 from solrroute.query import Query, field_name, only_field
 
 __all__ = ["Bucket", "Facet", "FacetResult", "queries", "ranges", "stats", "terms"]

@@ -8,8 +8,8 @@ from datetime import date, datetime, time
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
-import solrroute.typed_words as typed_words
-from solrroute.indexing.values import is_many, plain, text_of
+import solrroute._model.typed_words as typed_words
+from solrroute._model.values import is_many, plain, text_of
 
 __all__ = [
     "Query",

@@ -3,6 +3,7 @@ import itertools
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import ROOT
 from tests.support.side_by_side import is_side_by_side
 
 settings.register_profile(
@@ -28,7 +29,7 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
     items[:] = [item for item in items if not is_left_out(item)]
     for item in items:
-        if item.path.parent.name != "logic":
+        if not item.path.is_relative_to(ROOT / "tests/logic"):
             item.add_marker(pytest.mark.servers)
     yield
     # The tests that run side by side come first on their cluster, before any that breaks a node.

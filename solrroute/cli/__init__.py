@@ -2,7 +2,7 @@
 
 import sys
 
-from solrroute.extras import needs_extra
+from solrroute._extras import needs_extra
 
 
 def main() -> None:

@@ -9,8 +9,8 @@ import typer
 
 from solrroute import Scan
 from solrroute.cli.arguments import CollectionName, Source, Timeout, open_cluster
+from solrroute.cli.formats.export_files import SUFFIXES, Export, line_batches
 from solrroute.cli.output import note, progress_bar
-from solrroute.formats.export_files import SUFFIXES, Export, line_batches
 
 
 def export(

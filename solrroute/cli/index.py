@@ -23,9 +23,9 @@ from solrroute.cli.arguments import (
     open_cluster,
     solr_params,
 )
+from solrroute.cli.formats.reading import Format, Reader
+from solrroute.cli.formats.records import Record
 from solrroute.cli.output import note, print_json, progress_bar, say
-from solrroute.formats.reading import Format, Reader
-from solrroute.formats.records import Record
 
 _RECORDS_PER_REDRAW = 500
 _RECORDS_CHECKED = 1000

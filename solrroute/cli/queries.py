@@ -50,7 +50,8 @@ def route(
         if not as_json:
             say("  ".join(filter(None, [key, hashed, shard.name if shard else "no shard"])), "bold")
             for replica in replicas:
-                say(f"  {replica.url}  {condition(replica)}{'  leader' * (replica is leader)}")
+                role = "  leader" if replica is leader else ""
+                say(f"  {replica.url}  {condition(replica)}{role}")
     if as_json:
         print_json(rows)
 

@@ -110,7 +110,7 @@ def _replica_line(replica: Replica, shard: Shard) -> Text:
     return Text.assemble(
         printable(f"{replica.name:12} {replica.node_name}  {replica.type}  "),
         (printable(condition(replica)), "green" if replica.is_usable else "red"),
-        ("  leader" * (replica is shard.leader), "bold"),
+        ("  leader" if replica is shard.leader else "", "bold"),
     )
 
 

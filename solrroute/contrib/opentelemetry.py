@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from solrroute import AttemptRecord, CallObserver, ClosedError, Solr, Stats
-from solrroute.extras import needs_extra
+from solrroute._extras import needs_extra
 
 if TYPE_CHECKING:
     from solrroute.aio import AsyncSolr

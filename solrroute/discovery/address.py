@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+from solrroute._net.http.credentials import Tls
+from solrroute._net.zookeeper.accessor import is_node_name
+from solrroute._net.zookeeper.settings import DEFAULT_SESSION_TIMEOUT, Settings
 from solrroute.discovery.etcd.store import EtcdStore
 from solrroute.discovery.store import Store
 from solrroute.discovery.zookeeper import ZooKeeperStore
 from solrroute.errors import ConfigurationError
-from solrroute.http.credentials import Tls
-from solrroute.zookeeper.accessor import is_node_name
-from solrroute.zookeeper.settings import DEFAULT_SESSION_TIMEOUT, Settings
 
 _DEFAULT_PORTS = {"etcd": 2379, "zk": 2181}
 _DEFAULT_ROOT = "services"

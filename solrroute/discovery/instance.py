@@ -1,16 +1,43 @@
-"""One running copy of a service."""
+"""One running copy of a service, and JSON values as the registry stores them."""
 
 import ipaddress
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
+from immutabledict import immutabledict
 
-from solrroute.discovery.values import comparable, encode_value
 from solrroute.errors import ConfigurationError
-from solrroute.model.state import FrozenMap
+
+# ZooKeeper drops the connection over about 1 MiB, and etcd refuses 1.5 MiB.
+MAX_VALUE_BYTES = 512 * 2**10
+
+
+def encode_value(value: object) -> bytes:
+    try:
+        # Not orjson, which would turn NaN into null.
+        data = json.dumps(
+            value, allow_nan=False, ensure_ascii=False, separators=(",", ":")
+        ).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigurationError(f"The value cannot be stored as JSON: {error}") from error
+    if len(data) > MAX_VALUE_BYTES:
+        raise ConfigurationError(
+            f"The value takes {len(data):,} bytes, and the limit is {MAX_VALUE_BYTES:,}."
+        )
+    return data
+
+
+def comparable(value: object) -> object:
+    """A form of a JSON value in which true is not 1, as it is to Python."""
+    if isinstance(value, Mapping):
+        return {name: comparable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(comparable, value))
+    return (value,) if isinstance(value, bool) else value
 
 
 @dataclass(frozen=True)
@@ -37,7 +64,7 @@ class Instance:
     port: int
     zone: str = "default"
     name: str = ""
-    metadata: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+    metadata: Mapping[str, Any] = field(default_factory=immutabledict, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", self.name or self.service)
@@ -49,7 +76,7 @@ class Instance:
             raise ConfigurationError(f"An instance's port must be 1 to 65535, not {self.port!r}.")
         # A copy as JSON would give it back, so that an instance equals itself as listed.
         metadata = orjson.loads(encode_value(dict(self.metadata))) if self.metadata else {}
-        object.__setattr__(self, "metadata", FrozenMap(metadata))
+        object.__setattr__(self, "metadata", immutabledict(metadata))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Instance):

@@ -6,8 +6,7 @@ from urllib.parse import quote
 
 import orjson
 
-from solrroute.discovery.instance import Instance
-from solrroute.discovery.values import encode_value
+from solrroute.discovery.instance import Instance, encode_value
 from solrroute.errors import ConfigurationError
 
 FORMAT_VERSION = 1

@@ -11,9 +11,9 @@ from random import Random
 
 from reactivex import Observable
 
-from solrroute.concurrency.clock import backoff
-from solrroute.concurrency.process import ClosesOnExit, PerProcess, start_thread
-from solrroute.concurrency.streams import Latest, observable
+from solrroute._net.clock import backoff
+from solrroute._net.streams import Latest, observable
+from solrroute._net.threads import ClosesOnExit, PerProcess, start_thread
 from solrroute.discovery.instance import Instance
 from solrroute.discovery.store import RETRY_PAUSES, Claim
 from solrroute.errors import ClosedError, SolrRouteError, UnavailableError

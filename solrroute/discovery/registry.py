@@ -10,16 +10,15 @@ from typing import Any, Self, TypeVar
 
 from reactivex import Observable
 
-from solrroute.concurrency.process import ClosesOnExit, PerProcess, run_together, start_thread
-from solrroute.concurrency.streams import Mailbox, observable
+from solrroute._net.http.credentials import Tls
+from solrroute._net.streams import Mailbox, observable
+from solrroute._net.threads import ClosesOnExit, PerProcess, run_together, start_thread
 from solrroute.discovery import layout
 from solrroute.discovery.address import Address
-from solrroute.discovery.instance import Instance, is_plain_host
+from solrroute.discovery.instance import Instance, comparable, encode_value, is_plain_host
 from solrroute.discovery.registration import Registration, open_registrations
 from solrroute.discovery.store import MAX_TTL
-from solrroute.discovery.values import comparable, encode_value
 from solrroute.errors import ConfigurationError, ConflictError, check_above_zero
-from solrroute.http.credentials import Tls
 
 T = TypeVar("T")
 

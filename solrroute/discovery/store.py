@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from solrroute.errors import OutcomeUnknownError, UnavailableError
+from solrroute.errors import OutcomeUnknownError, UnconfirmedPutError
 
 # Hears the entries that are being watched, whole, after each change; and None at close.
 Listener = Callable[[Mapping[str, bytes] | None], None]
@@ -58,10 +58,6 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-class _UnconfirmedPutError(OutcomeUnknownError, UnavailableError):
-    """A plain change is safe to make again, so callers may treat this like any other outage."""
-
-
 def renewal_timeout(ttl: float) -> float:
     """A renewal starts with two thirds of the TTL left, and may meet a frozen member first."""
     return min(SERVER_TIMEOUT, ttl / 5)
@@ -74,4 +70,7 @@ def unknown_swap(key: str) -> OutcomeUnknownError:
 
 
 def unknown_put(key: str, cause: Exception) -> OutcomeUnknownError:
-    return _UnconfirmedPutError(f"{unknown_swap(key)} {cause}")
+    return UnconfirmedPutError(f"{unknown_swap(key)} {cause}")
+
+
+_UnconfirmedPutError = UnconfirmedPutError  # released pickles name it

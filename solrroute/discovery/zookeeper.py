@@ -5,6 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from solrroute._net.zookeeper.mirror import Mirror, TreeReader
+from solrroute._net.zookeeper.nodes import AnswerLostError, Nodes
+from solrroute._net.zookeeper.settings import Settings
+from solrroute._net.zookeeper.tree import Tree
 from solrroute.discovery.store import (
     SERVER_TIMEOUT,
     Claim,
@@ -14,10 +18,6 @@ from solrroute.discovery.store import (
     unknown_swap,
 )
 from solrroute.errors import UnavailableError
-from solrroute.zookeeper.mirror import Mirror, TreeReader
-from solrroute.zookeeper.nodes import AnswerLostError, Nodes
-from solrroute.zookeeper.settings import Settings
-from solrroute.zookeeper.tree import Tree
 
 
 class ZooKeeperStore(Nodes):

@@ -15,7 +15,7 @@ else:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'solrroute.sandbox' has no attribute {name!r}")
-        from solrroute.extras import needs_extra
+        from solrroute._extras import needs_extra
 
         with needs_extra("sandbox"):
             return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -6,10 +6,10 @@ import pytest
 from kazoo.security import make_digest_acl
 
 import solrroute
-from solrroute.zookeeper import protocol
-from solrroute.zookeeper.mirror import Mirror
-from solrroute.zookeeper.nodes import Nodes
-from solrroute.zookeeper.settings import Settings
+from solrroute._net.zookeeper import protocol
+from solrroute._net.zookeeper.mirror import Mirror
+from solrroute._net.zookeeper.nodes import Nodes
+from solrroute._net.zookeeper.settings import Settings
 
 
 @pytest.fixture(params=["new server", "old server"])

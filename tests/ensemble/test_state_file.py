@@ -6,8 +6,9 @@ import orjson
 import pytest
 
 import solrroute
-from solrroute.model.rebuild_marker import PROPERTY
-from solrroute.rebuilding import state_file
+from solrroute._features.admin.rebuild import state_file
+from solrroute._model.rebuild_marker import PROPERTY
+from solrroute._net.clock import Clock
 from tests.support import eventually
 
 
@@ -15,7 +16,7 @@ def test_the_message_is_withdrawn_and_the_file_is_written(books, monkeypatch):
     monkeypatch.setattr(state_file, "_OVERSEER_ACTS_WITHIN", 0.2)
     books.put("/overseer/queue")
     with solrroute.connect(books.source, "books") as solr:
-        file = state_file.StateFile(solr._handle.runtime().source.znodes, "books")
+        file = state_file.StateFile(solr._handle.runtime().source.znodes, "books", Clock())
         file.replace_marker("", {PROPERTY: "ours", "readOnly": "true"})
         file.replace_marker("another's", {PROPERTY: "late"})
     state = orjson.loads(books.zk.get("/collections/books/state.json")[0])["books"]
@@ -28,7 +29,7 @@ def test_a_message_that_has_been_applied_is_left_for_the_overseer_to_remove(book
     monkeypatch.setattr(state_file, "_OVERSEER_ACTS_WITHIN", 60)
     books.put("/overseer/queue")
     with solrroute.connect(books.source, "books") as solr, ThreadPoolExecutor(1) as pool:
-        file = state_file.StateFile(solr._handle.runtime().source.znodes, "books")
+        file = state_file.StateFile(solr._handle.runtime().source.znodes, "books", Clock())
         replacing = pool.submit(file.replace_marker, "", {PROPERTY: "ours"})
         [message] = eventually(lambda: books.zk.get_children("/overseer/queue"))
         state = orjson.loads(books.zk.get(path := "/collections/books/state.json")[0])

@@ -7,7 +7,7 @@ import pysolr
 import pytest
 
 import solrroute
-from solrroute.http.wire import DEFAULT_HEADERS
+from solrroute._net.http.wire import DEFAULT_HEADERS
 from tests.support import run_python
 
 ERRORS = [getattr(solrroute, name) for name in solrroute.__all__ if name.endswith("Error")]

@@ -2,23 +2,20 @@
 
 import ast
 import dataclasses
-import importlib
 import inspect
 import pickle
 import re
 import subprocess
 import sys
 
-import pytest
-
 import solrroute
-from solrroute.cluster.settings import SourceKeywords
-from solrroute.indexing.options import IndexKeywords, IndexOptions
-from solrroute.operations.options import OPTION_NAMES, OptionKeywords
+from solrroute._client.settings import SourceKeywords
+from solrroute._engine.options import OPTION_NAMES, OptionKeywords
+from solrroute._features.indexing.report import IndexKeywords, IndexOptions
 from tests.support import FIXTURES, ROOT, public_api, run_python
 
 # Private names of kazoo and pysolr, whose versions are bounded for that reason.
-FOREIGN = {"zookeeper/protocol.py", "indexing/boosted.py"}
+FOREIGN = {"_net/zookeeper/protocol.py", "_features/writing/boosted.py"}
 
 
 def in_a_new_process(expression):
@@ -75,7 +72,7 @@ def test_no_package_uses_the_private_names_of_another():
     defined, used = set(), set()
     for file in (ROOT / "solrroute").rglob("*.py"):
         path = file.relative_to(ROOT / "solrroute")
-        package = path.parts[0]
+        package = path.parts[1 if path.parts[0] == "_features" else 0]
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 defined.add((package, node.name))
@@ -88,27 +85,7 @@ def test_no_package_uses_the_private_names_of_another():
                 (defined if is_own else used).add((package, node.attr))
     private = {each for each in used - defined if re.fullmatch("_[^_].*[^_]", each[1])}
     # One is pysolr's, in a subclass of its results, and the other a named tuple's.
-    assert private <= {("aio", "_next_page_query"), ("indexing", "_asdict")}
-
-
-@pytest.mark.parametrize(
-    "path",
-    [
-        "client.blocking.Solr",
-        "client.stats.Stats",
-        "cluster.Cluster",
-        "cluster.cluster.Cluster",
-        "errors.SandboxError",
-        "model.collection.Router",
-        "model.hashing.HashRange",
-        "model.state.ClusterState",
-        "transport.security.Tls",
-        "zookeeper.ZooKeeperAccessor",
-    ],
-)
-def test_import_paths_of_the_first_release(path):
-    module, _, name = f"solrroute.{path}".rpartition(".")
-    assert getattr(importlib.import_module(module), name) is getattr(solrroute, name)
+    assert private <= {("_client", "_next_page_query"), ("_model", "_asdict")}
 
 
 def test_reports_and_errors_pickled_by_the_first_release():

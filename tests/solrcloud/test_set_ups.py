@@ -10,8 +10,8 @@ import requests
 
 import solrroute
 from solrroute import query as q
-from solrroute.formats.export_files import Export
-from solrroute.formats.reading import Reader
+from solrroute.cli.formats.export_files import Export
+from solrroute.cli.formats.reading import Reader
 from tests.support import eventually
 from tests.support.set_ups import SET_UPS
 from tests.support.side_by_side import side_by_side

@@ -15,7 +15,7 @@ import requests
 
 import solrroute
 import solrroute.aio
-from solrroute.cluster import url_source
+from solrroute._client.sources import urls as url_source
 from solrroute.sandbox import StandaloneSandbox
 from tests.support import FIXTURES, eventually
 from tests.support.command import run_cli

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import solrroute.aio
-from solrroute.concurrency.clock import Clock
+from solrroute._net.clock import Clock
 from tests.support.simulation import World, url_of
 
 THREE_BY_TWO = {"shard1": ["n1", "n2"], "shard2": ["n2", "n3"], "shard3": ["n3", "n1"]}

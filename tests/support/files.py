@@ -2,7 +2,7 @@
 
 import io
 
-from solrroute.formats.reading import Reader
+from solrroute.cli.formats.reading import Reader
 
 SCHEMA = {
     "uniqueKey": "id",

@@ -19,7 +19,9 @@ SUBMODULES = (
     "aio query facets events routing discovery sandbox contrib.haystack contrib.opentelemetry"
 )
 MODULES = ["solrroute", *(f"solrroute.{name}" for name in SUBMODULES.split())]
-_MADE_FOR_THE_USER = {"Indexer", "AsyncIndexer", "AsyncResults", "Registry", "Registration"}
+_MADE_FOR_THE_USER = {"AsyncResults", "Registry", "Registration"} | {
+    f"{kind}{name}" for kind in ("", "Async") for name in ("Admin", "Indexer", "Scan")
+}
 _INTRODUCTION = """# Reference
 
 This page is built from the docstrings by `make reference`. Only what is listed here, or described

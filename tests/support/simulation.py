@@ -16,12 +16,12 @@ from urllib.parse import parse_qs, unquote
 
 import orjson
 
-from solrroute.cluster.source import Simulation, Source
-from solrroute.concurrency.clock import Clock
+from solrroute._client.sources.source import Simulation, Source
+from solrroute._model.builder import SnapshotBuilder
+from solrroute._model.state import members
+from solrroute._net.clock import Clock
+from solrroute._net.http.messages import Failure, Reply
 from solrroute.errors import UnavailableError
-from solrroute.http.messages import Failure, Reply
-from solrroute.model.builder import SnapshotBuilder
-from solrroute.model.state import members
 from tests.support import states
 from tests.support.fake_solr import SMALL_QUERY
 from tests.support.thread_dumps import FINISHING, IDLE, STALLED, dump_of, thread
@@ -166,7 +166,9 @@ class World(SimulatedState):
         self.now = 0.0
         self.deliveries, self.probes, self.small_queries, self.applied = [], [], [], []
         self.config_reads = []
-        self.clock = Clock(lambda: self.now, lambda: _Alarm(self), lambda: _AsyncAlarm(self))
+        self.clock = Clock(
+            lambda: self.now, lambda: _Alarm(self), lambda: _AsyncAlarm(self), self._repeat
+        )
         self.http, self.random = self, Random(seed)
         self._rules = [dict(rule) for rule in scenario.get("replies", [])]
         self._agenda, self._order, self._held = [], itertools.count(), []
@@ -179,6 +181,16 @@ class World(SimulatedState):
 
     def at(self, when, action):
         heapq.heappush(self._agenda, (when, next(self._order), action))
+
+    def _repeat(self, _name, seconds, work):
+        def again():
+            if not stopped:
+                work()
+                self.at(self.now + seconds, again)
+
+        stopped = []
+        self.at(self.now + seconds, again)
+        return lambda: stopped.append(True)
 
     def pass_time(self, seconds, interrupted=lambda: False):
         until = self.now + max(seconds, 1e-6)

@@ -14,17 +14,17 @@ from typing import Any, TypeVar
 
 import orjson
 
-from solrroute.concurrency.clock import backoff
-from solrroute.concurrency.streams import Signal
-from solrroute.concurrency.workers import Workers
+from solrroute._net.clock import backoff
+from solrroute._net.http import wire
+from solrroute._net.http.credentials import Credentials, Tls
+from solrroute._net.http.exchange import Exchange, failure_from
+from solrroute._net.http.messages import Dispatch, Failure, Reply, Request
+from solrroute._net.http.sockets import SocketHttp
+from solrroute._net.streams import Signal
+from solrroute._net.threads import Workers
 from solrroute.discovery.etcd.replies import Json, Reader, read_token
 from solrroute.discovery.store import RETRY_PAUSES, SERVER_TIMEOUT
 from solrroute.errors import ClosedError, ConfigurationError, RejectedError, UnavailableError
-from solrroute.http import wire
-from solrroute.http.credentials import Credentials, Tls
-from solrroute.http.exchange import Exchange, failure_from
-from solrroute.http.messages import Dispatch, Failure, Reply, Request
-from solrroute.http.sockets import SocketHttp
 
 T = TypeVar("T")
 

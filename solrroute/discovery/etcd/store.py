@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+from solrroute._net.http.credentials import Tls
 from solrroute.discovery.etcd.gateway import Gateway, WasSent
 from solrroute.discovery.etcd.replies import (
     Json,
@@ -21,7 +22,6 @@ from solrroute.discovery.etcd.replies import (
 from solrroute.discovery.etcd.watch import Watch
 from solrroute.discovery.store import Claim, Listener, renewal_timeout, unknown_put, unknown_swap
 from solrroute.errors import ClosedError, SolrRouteError, UnavailableError
-from solrroute.http.credentials import Tls
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ import queue
 import threading
 import time
 
-from solrroute.concurrency.process import start_thread
+from solrroute._net.http.messages import Failure
+from solrroute._net.threads import start_thread
 from solrroute.discovery.etcd.gateway import Gateway
 from solrroute.discovery.etcd.replies import Keys, Pair, WatchReply
 from solrroute.discovery.store import SERVER_TIMEOUT, Listener
 from solrroute.errors import SolrRouteError, UnavailableError
-from solrroute.http.messages import Failure
 
 # In seconds.
 _CHECK_INTERVAL = 2.0

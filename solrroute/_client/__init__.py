@@ -1,0 +1,1 @@
+"""`Solr`, `AsyncSolr` and `Cluster`: their verbs and options, and the state in each process."""

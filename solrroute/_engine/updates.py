@@ -1,0 +1,137 @@
+"""One add or delete: where it belongs, and what became of it."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
+from operator import attrgetter
+from typing import Any
+
+from solrroute._model.collection import Collection, Shard, owners_of
+from solrroute._model.hashing import HashRange, hash_whole
+from solrroute.errors import SolrRouteError
+
+
+class UpdateStatus(IntEnum):
+    """In order of precedence, for an id that has several."""
+
+    ACKNOWLEDGED = auto()
+    SKIPPED = auto()  # Solr took it, and an update processor chose not to store it
+    NOT_APPLIED = auto()
+    REJECTED = auto()
+    UNKNOWN = auto()
+
+
+_TUPLES = {UpdateStatus.ACKNOWLEDGED: "acknowledged", UpdateStatus.UNKNOWN: "unknown"}
+
+
+class Unplaced(Enum):
+    """Where an update goes when no single shard is known to own it."""
+
+    FORWARDED = auto()  # only Solr can tell
+    EVERY_SHARD = auto()
+
+
+@dataclass(eq=False, slots=True)
+class Update:
+    """An add or a delete by id. `body` is its JSON."""
+
+    id: Any  # as the caller gave it
+    key: str | None  # the id as Solr spells it
+    body: bytes
+    repeatable: bool = True
+    route: str | None = None  # the route value, if that is not the id
+    root: str | None = None  # for an update to a child document
+    is_delete: bool = False
+    unencodable: Any = None  # what the caller gave, if it has no body
+    status: UpdateStatus = UpdateStatus.NOT_APPLIED
+    reason: str = ""
+    token: Any = None  # the indexer's
+    is_atomic: bool = False  # whether it may be an atomic update
+    copies: "list[Update] | None" = None  # one for each shard, when it goes to all
+
+    def settled(self) -> "Update":
+        """This update, or the copy of it that fared worst."""
+        if not self.copies:
+            return self
+        return max((copy.settled() for copy in self.copies), key=lambda copy: copy.status)
+
+    def copy(self) -> "Update":
+        copy = replace(self, copies=None)
+        self.copies = [*(self.copies or ()), copy]
+        return copy
+
+
+def destination(update: Update, collection: Collection) -> Shard | Unplaced:
+    router, key = collection.router, update.route
+    if key is None and router.reads_id:
+        key = update.key
+    shard = None if key is None else collection.shard_for(key)
+    if shard is not None:
+        return shard
+    if update.is_delete and key is None:
+        return Unplaced.EVERY_SHARD
+    # Solr leaves an unrouted document of an implicit collection wherever it arrives. Always
+    # choosing the same shard keeps a second attempt from making a second copy.
+    stays = router.is_implicit and not router.field and key is None
+    if collection.active_shards and (stays or len(collection.active_shards) == 1):
+        return collection.active_shards[0]
+    return Unplaced.FORWARDED
+
+
+def destinations(updates: Sequence[Update], collection: Collection) -> list[Shard | Unplaced]:
+    """Most go by their ids, and those are hashed together."""
+    if not collection.router.reads_id:
+        return [destination(update, collection) for update in updates]
+    owners = owners_of(collection, [update.key or "" for update in updates])
+    return [
+        owner if owner and update.key and update.route is None else destination(update, collection)
+        for update, owner in zip(updates, owners, strict=True)
+    ]
+
+
+def route_to(shard: Shard) -> str:
+    """A `_route_` value that selects the shard."""
+    return _key_within(shard.range) if shard.range else shard.name
+
+
+@functools.lru_cache(maxsize=4096)
+def _key_within(hashes: HashRange) -> str:
+    # "a!b" takes its top 16 bits from a and the rest from b, so two short searches hit any hash.
+    def first(wanted: int, mask: int) -> str:
+        texts = map(str, itertools.count())
+        return next(text for text in texts if hash_whole(text) & mask == wanted & mask)
+
+    plain = (text for text in map(str, range(2**16)) if hash_whole(text) in hashes)
+    return next(plain, None) or f"{first(hashes.low, 0xFFFF0000)}!{first(hashes.low, 0xFFFF)}"
+
+
+def body_of(updates: Sequence[Update]) -> bytes:
+    """Solr's JSON for the updates. Its keys may repeat, and it runs them in order."""
+    runs = [
+        (is_delete, b"[%b]" % b",".join([update.body for update in run]))
+        for is_delete, run in itertools.groupby(updates, attrgetter("is_delete"))
+    ]
+    if len(runs) == 1 and not runs[0][0]:
+        return runs[0][1]
+    commands = (b'"%b":%b' % (b"delete" if is_delete else b"add", run) for is_delete, run in runs)
+    return b"{%b}" % b",".join(commands)
+
+
+def mark(updates: Iterable[Update], status: UpdateStatus, reason: str = "") -> None:
+    for update in updates:
+        update.status, update.reason = status, reason
+
+
+def attach_ids(error: SolrRouteError, updates: Sequence[Update]) -> None:
+    """Sort the ids into the error's tuples. An id whose updates fared differently is unknown."""
+    groups: dict[object, tuple[Any, set[str]]] = {}
+    for update in updates:
+        key = update if update.key is None else update.key
+        _, found = groups.setdefault(key, (update.id, set()))
+        found.add(_TUPLES.get(update.settled().status, "not_applied"))
+    ids: dict[str, list[Any]] = {"acknowledged": [], "not_applied": [], "unknown": []}
+    for id_, found in groups.values():
+        ids[found.pop() if len(found) == 1 else "unknown"].append(id_)
+    vars(error).update({name: tuple(each) for name, each in ids.items()})

@@ -1,0 +1,1 @@
+"""Configsets, collections and aliases."""

@@ -1,0 +1,1 @@
+"""The job that rebuilds a collection under live traffic."""

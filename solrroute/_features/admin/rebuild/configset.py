@@ -1,0 +1,70 @@
+"""Gives the new collection a configset of its own.
+
+A change to a configset reloads every collection that has it, and a reload breaks the old
+collection once that is read-only.
+"""
+
+from pathlib import PurePosixPath
+
+from solrroute._engine.job import Job
+from solrroute._engine.operation import Context, Operation
+from solrroute._engine.request import READABLE_REPLY, HandlerRequest
+from solrroute._engine.task import Attempt, PlanInput
+from solrroute._engine.tasks.reads import Read
+from solrroute._features.admin import operations as admin
+from solrroute._features.admin.admin_calls import to_any_node
+from solrroute._features.admin.configsets import zipped
+from solrroute._features.searching.reading import answer_to
+from solrroute._net.zookeeper.nodes import usual_deadline
+from solrroute.errors import RejectedError
+
+
+def name_of_copy(collection: str) -> str:
+    """Solr deletes a configset of such a name along with its collection."""
+    return f"{collection}.AUTOCREATED"
+
+
+def copy(job: Job, old: str, configset: str, name: str) -> None:
+    """`configset` is that of the collection `old`."""
+    if name in job.run(admin.configset_names, old):  # left by a rebuild that stopped
+        job.run(to_any_node, old, admin.configset_request("DELETE", name=name))
+    try:
+        query = admin.configset_request("CREATE", name=name, baseConfigSet=configset)
+        job.run(to_any_node, old, query)
+    except RejectedError as error:
+        if "trusted" not in str(error):
+            raise
+        # Without a password, Solr 9 takes an upload, but copies only what it does not trust.
+        job.run(admin.store_configset, old, name, zipped(job.run(_files, old)))
+        _trust_like(job, configset, name)
+
+
+def _trust_like(job: Job, original: str, name: str) -> None:
+    """If we may not, Solr refuses a configuration that loads code, and says so."""
+    deadline = usual_deadline()
+    try:
+        if job.znodes and (found := job.znodes.get(f"/configs/{original}", deadline)):
+            job.znodes.put(f"/configs/{name}", found[0], deadline)
+    except RejectedError:
+        pass
+
+
+def _files(context: Context) -> Operation[dict[PurePosixPath, bytes]]:
+    folders, paths = [PurePosixPath()], list[PurePosixPath]()
+    for folder in folders:
+        params = {**READABLE_REPLY, "file": str(folder) if folder.name else ()}
+        query = HandlerRequest("GET", "admin/file", params)
+        listing = yield from answer_to(context, Read(context.name, query))
+        for name, entry in listing.response["files"].items():
+            (folders if entry.get("directory") else paths).append(folder / name)
+    files = {}
+    for path in paths:
+        params = {"file": str(path), "contentType": "application/octet-stream"}
+        task = _ReadFile(context.name, HandlerRequest("GET", "admin/file", params))
+        files[path] = (yield from answer_to(context.with_new_deadline(), task)).reply.body
+    return files
+
+
+class _ReadFile(Read):
+    def reason_to_distrust(self, attempt: Attempt, inputs: PlanInput) -> None:
+        """A file may hold anything. The listing has shown that it is Solr which answers."""

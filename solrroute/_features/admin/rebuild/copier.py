@@ -1,0 +1,264 @@
+"""Fills the new collection, and brings it up to date with the old one."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from solrroute._engine.job import Job, Show
+from solrroute._engine.options import CREDENTIAL_NAMES
+from solrroute._features.admin.rebuild.ledger import Entry, Ledger
+from solrroute._features.admin.rebuild.plan import Fields, Plan
+from solrroute._features.admin.rebuild.readiness import fingerprint
+from solrroute._features.admin.rebuild.reading import Reader
+from solrroute._features.admin.rebuild.recent_deletes import RecentDeletes
+from solrroute._features.admin.rebuild.verification import Verification
+from solrroute._features.indexing.frames import as_stream
+from solrroute._features.indexing.indexer import Indexer
+from solrroute._features.scanning.copied_values import Spelling
+from solrroute._features.scanning.position import ScanPage
+from solrroute._features.scanning.trees import SHARE_MODULUS
+from solrroute._features.schema.field_lists import matches
+from solrroute._features.searching import reading
+from solrroute._features.writing import operations as writing
+from solrroute._features.writing.encoding import UnfitRow
+from solrroute._model.batching import in_batches
+from solrroute._model.schema import ROOT
+from solrroute._model.values import text_of
+from solrroute.errors import RebuildError, RejectedError
+from solrroute.query import any_value
+
+_CHANGES_AT_ONCE, _IDS_IN_A_QUERY = 5000, 250
+
+# An id of the old collection, its version if that is known, and the document.
+_Found = tuple[str, int | None, Fields]
+
+
+def show_writes(job: Job, name: str) -> None:
+    """If Solr refuses to commit, what stays hidden is found in the pause, after its reload."""
+    with contextlib.suppress(RejectedError):
+        job.run(writing.commit, name, softCommit=True)
+
+
+class Copier:
+    def __init__(self, job: Job, plan: Plan, old: Reader, show: Show) -> None:
+        """`show` may raise, to stop the work."""
+        self.copied = self.caught_up = self.deleted = self.verified = 0
+        self._job, self._plan, self._old, self._show = job, plan, old, show
+        self._verification, self._ledger = Verification(job, plan, old, show), Ledger()
+        self._spellings: Sequence[Spelling] = ()  # those of the latest page
+        self._key, self._new_key = old.layout.key, self._verification.key
+
+    def close(self) -> None:
+        self._ledger.close()
+        self._verification.close()
+
+    def fill(self) -> None:
+        with self._indexer() as indexer:
+            (self._fill_from_old if self._plan.documents is None else self._fill_from_own)(indexer)
+        self.copied = indexer.report.indexed
+        self._verification.read_back_everything()
+
+    def find_changes(self, *, commit: bool = True) -> int:
+        if commit:
+            show_writes(self._job, self._old.name)
+        self._list_old()
+        return self._ledger.find_changes()
+
+    def has_listed_every_write(self) -> bool:
+        """A search can lag behind what a leader holds."""
+        held = self._job.run(fingerprint, self._old.name) % SHARE_MODULUS
+        return held == self._ledger.sum_of_listed(SHARE_MODULUS)
+
+    def apply_changes(self, phase: str, count: int, seconds: float = math.inf) -> bool:
+        """Also reads them back. Returns False if applying them would take more than `seconds`."""
+        gives_up_at, done = self._job.now() + seconds, 0
+        self._show(phase, 0, count)
+        with self._indexer() as indexer:
+            for versions in self._ledger.changes(_CHANGES_AT_ONCE):
+                # A new copy need not replace the old: it may go to another shard, or meet an
+                # update chain that skips what exists.
+                indexer.flush()
+                self._delete(before := self._ledger.remove([*versions]))
+                entries: list[Entry] = []
+                for found in self._fetch(versions):
+                    entries += self._send(indexer, found, gives_up_at)
+                    if self._job.now() > gives_up_at:
+                        return False
+                self._ledger.add(entries + self._left_out(versions, entries))
+                kept = {new_id for _, _, new_id in entries if new_id is not None}
+                self.deleted += len({*before} - kept)
+                self.caught_up += len(kept)
+                self._show(phase, done := done + len(versions), count)
+        self._verification.read_back_changes()
+        return True
+
+    def check_count(self) -> None:
+        """For when the changes that were last found have been applied."""
+        self.verified = self._ledger.count_expected()
+        self._verification.check_count(self.verified, self._ledger.count_listed())
+
+    def check_unreadable_fields(self) -> None:
+        self._verification.check_unreadable_fields(self._ledger.count_left_out)
+
+    def _fill_from_old(self, indexer: Indexer) -> None:
+        done = 0
+        for found in map(self._from_page, self._old.everything()):
+            self._ledger.add(self._send(indexer, found))
+            self._show("copying", done := done + len(found), self._old.total)
+
+    def _fill_from_own(self, indexer: Indexer) -> None:
+        schema, done = self._old.layout.schema, 0
+        has_text_ids = bool(schema and (field := schema.field(self._key)) and field.holds_text)
+        with RecentDeletes(self._job, self._old.name, has_text_ids=has_text_ids) as deletes:
+            self._list_old()
+            self._ledger.start_from_list()
+            documents = as_stream(self._plan.documents, self._verification.destination)
+            for found in self._own(documents, "documents"):
+                # One that the old collection has gained since it was listed may yet be deleted.
+                if unlisted := self._ledger.add_own(self._send(indexer, found)):
+                    params = {"fl": self._key}
+                    gained = self._job.run(reading.get, self._old.name, unlisted, None, params)
+                    self._ledger.expect([str(document[self._key]) for document in gained])
+                self._show("copying", done := done + len(found), None)
+        self._ledger.expect(list(deletes.ids))
+        if deletes.has_gaps:
+            self._ask_if_deleted()
+
+    def _ask_if_deleted(self) -> None:
+        """About the caller's documents that the old collection has not been seen to have."""
+        self.find_changes()
+        for ids in self._ledger.never_listed(_CHANGES_AT_ONCE):
+            if not self._plan.fetch:
+                raise RebuildError(
+                    f"{ids[0]!r} is among the documents but not in {self._old.name!r}, whose "
+                    "writes were too many to tell whether it was deleted meanwhile. Give fetch=."
+                )
+            batches = self._own(self._plan.fetch(ids), "fetch")
+            self._ledger.expect([*{*ids} - {id_ for found in batches for id_, _, _ in found}])
+
+    def _indexer(self) -> Indexer:
+        """It need not check values, since each is read back."""
+        names, given = ("timeout", "encoder", *CREDENTIAL_NAMES), self._job.context.options
+        options = {name: getattr(given, name) for name in names}
+        caller = self._job.caller.for_collection(
+            self._plan.into, unique_key=self._new_key, **options
+        )
+        return Indexer(caller, {"max_failures": 0, "commit": False}, checks_values=False)
+
+    def _list_old(self) -> None:
+        def members() -> Iterator[tuple[str, int]]:
+            done = 0
+            for page in self._old.versions():
+                self._show("comparing", done := done + len(page), self._old.total)
+                yield from page
+
+        self._ledger.list_versions(members())
+
+    def _delete(self, ids: Sequence[str]) -> None:
+        if not ids:
+            return
+        job, into = self._job.with_options(unique_key=self._new_key), self._plan.into
+        try:
+            job.run(writing.delete, into, ids)
+        except RejectedError:  # an update chain may want a version with each id
+            keys = [self._new_key, *([ROOT] if self._verification.has_trees else [])]
+            for at in range(0, len(ids), _IDS_IN_A_QUERY):
+                clauses = (any_value(key, ids[at : at + _IDS_IN_A_QUERY]) for key in keys)
+                job.run(writing.delete, into, q=" OR ".join(clauses))
+        self._verification.deleted(ids)
+
+    def _fetch(self, versions: dict[str, int | None]) -> Iterator[list[_Found]]:
+        if not (ids := [id_ for id_, version in versions.items() if version is not None]):
+            return
+        if self._plan.fetch is None:
+            yield from map(self._from_page, self._old.with_ids(ids))
+            return
+        awaited = set(ids)
+        for found in self._own(self._plan.fetch(ids), "fetch"):
+            for id_, _, _ in found:
+                if versions.get(id_) is None:
+                    raise RebuildError(f"fetch returned {id_!r}, which it was not asked for.")
+            first = {id_: document for id_, _, document in found if id_ in awaited}
+            awaited.difference_update(first)
+            yield [(id_, versions[id_], document) for id_, document in first.items()]
+
+    def _left_out(self, versions: dict[str, int | None], entries: Sequence[Entry]) -> list[Entry]:
+        """The caller's `fetch` is not asked again until they change."""
+        ids = versions.keys() - {id_ for id_, _, _ in entries} if self._plan.fetch else ()
+        return [(id_, versions[id_], None) for id_ in ids if versions[id_] is not None]
+
+    def _from_page(self, page: ScanPage) -> list[_Found]:
+        self._spellings = page.spellings
+        return list(zip(map(str, page.ids), page.versions, page.documents, strict=True))
+
+    def _own(self, documents: Iterable[Any], origin: str) -> Iterator[list[_Found]]:
+        def identified(document: Any) -> _Found:
+            _check_is_document(document, origin)
+            key = self._key if self._key in document else self._new_key
+            return _id_of(document, key), None, document
+
+        return (list(map(identified, batch)) for batch in in_batches(documents))
+
+    def _send(
+        self, indexer: Indexer, found: Iterable[_Found], gives_up_at: float = math.inf
+    ) -> list[Entry]:
+        entries: list[Entry] = []
+        documents: list[Fields] = []
+        places, transform, drop = {}, self._plan.transform, self._plan.drop
+        for id_, version, document in found:
+            if transform and self._job.now() > gives_up_at:
+                break
+            new = transform(dict(document)) if transform else document
+            if new is not None:
+                _check_is_document(new, "transform")
+                places[id(document)] = len(documents)
+                documents.append(new := _without(drop, new, document) if drop else new)
+                if new is not document:
+                    self._verification.unreadable.note_edits(document, new)
+            entries.append((id_, version, None if new is None else _id_of(new, self._new_key)))
+        written = self._verification.as_written(documents)
+        self._respell(documents, places)
+        for document in documents:
+            indexer.add(document)
+        self._verification.sent(written, indexer.flush)
+        return entries
+
+    def _respell(self, documents: list[Fields], places: dict[int, int]) -> None:
+        """Only now, so that `transform` gets a number for a number. `places` go by old object."""
+        for each in self._spellings:
+            if (at := places.get(id(each.document))) is None:  # as for a child
+                if each.document.get(each.source) is each.held:
+                    each.document[each.source] = each.sent
+            elif documents[at].get(each.source) is each.held:
+                documents[at] = {**documents[at], each.source: each.sent}
+        self._spellings = ()
+
+
+def _without(dropped: Sequence[str], document: Fields, before: Fields) -> Fields:
+    """A value that `transform` gave to such a field stays."""
+
+    def inner(value: Any) -> Any:
+        if isinstance(value, list) and any(isinstance(each, Mapping) for each in value):
+            return list(map(inner, value))
+        return _without(dropped, value, value) if isinstance(value, Mapping) else value
+
+    kept = {
+        name: inner(value)
+        for name, value in document.items()
+        if not (matches(name, dropped) and value is before.get(name))
+    }
+    return document if kept == document else kept
+
+
+def _check_is_document(value: object, origin: str) -> None:
+    if isinstance(value, UnfitRow):
+        raise RebuildError(f"{origin} gave a row that cannot be stored: {value.problem}.")
+    if not isinstance(value, Mapping):
+        raise RebuildError(f"{origin} gave {type(value).__name__} in place of a document.")
+
+
+def _id_of(document: Fields, key: str) -> str:
+    if not (id_ := text_of(document.get(key))):
+        raise RebuildError(f"A document for the new collection has no {key!r}.")
+    return id_

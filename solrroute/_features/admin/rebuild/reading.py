@@ -1,0 +1,95 @@
+"""The scans with which a rebuild reads the old collection and the new one."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from solrroute._engine.job import Job
+from solrroute._features.scanning import operations as scanning
+from solrroute._features.scanning.layout import Layout, words_in
+from solrroute._features.scanning.position import Position, ScanPage
+from solrroute._features.scanning.selection import Selection
+from solrroute._features.scanning.trees import version_share
+from solrroute._features.searching.one_core import ask_each_shard
+from solrroute._model.schema import ROOT, VERSION
+from solrroute.query import with_separator
+
+ANY_FIELD = ("*",)
+
+_EVERYTHING = {"q": ["*:*"], "defType": ["lucene"]}
+
+
+@dataclass
+class Reader:
+    """
+    Attributes:
+        may_lose: The fields whose values need not come.
+        layout: That of the latest reading of whole documents.
+        total: How many documents the latest reading set out to give.
+    """
+
+    job: Job
+    name: str
+    may_lose: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        """Raises if a copy would lose values."""
+        self.layout: Layout
+        self.total = 0
+        self._begin(Selection(_EVERYTHING, None, True, may_lose=self.may_lose))
+
+    def everything(self) -> Iterator[ScanPage]:
+        return self._pages(Selection(_EVERYTHING, None, True, may_lose=self.may_lose))
+
+    def with_ids(self, ids: Sequence[str]) -> Iterator[ScanPage]:
+        """For documents that were written since the rebuild began."""
+        separator, joined = with_separator(ids)
+        params = {"separator": [separator], "changed": [joined], "expandMacros": ["false"]}
+        params |= {
+            "key": [self.layout.key],
+            "fq": ["{!terms f=$key separator=$separator v=$changed}"],
+        }
+        how: Any = {"leaders_only": True, "is_recent": True}
+        return self._pages(
+            Selection(_EVERYTHING | params, None, True, may_lose=self.may_lose, **how)
+        )
+
+    def versions(self) -> Iterator[list[tuple[str, int]]]:
+        """For each document, a page at a time: its root, and its share of that tree's version."""
+        layout = self.layout
+        # Unless Solr can name each document's root, the trees have to be put together.
+        needs_trees = layout.may_have_children and layout.root_fields != [ROOT]
+        fields = (layout.key,) if needs_trees else (VERSION, *layout.root_fields)
+        selection = Selection(_EVERYTHING, fields, needs_trees, True, ANY_FIELD)
+        for page in self._pages(selection):
+            if needs_trees:
+                yield list(zip(map(str, page.ids), page.versions, strict=True))
+            else:
+                members = zip(page.ids, page.documents, strict=True)
+                yield [(str(d.get(ROOT, id_)), version_share(d[VERSION])) for id_, d in members]
+
+    def count_roots(self) -> int:
+        layouts, parts = {self.name: self.layout}, self.layout.tallies
+        return self.job.run(scanning.count_all, self.name, layouts, parts, only_roots=True)
+
+    def counts(self, queries: Sequence[str]) -> list[int]:
+        replies = self.job.run(ask_each_shard, self.name, self.layout.counts(queries))
+        shards = [reply["facet_counts"]["facet_queries"] for reply in replies]
+        return [sum(shard[query] for shard in shards) for query in queries]
+
+    def words(self, name: str, most: int) -> Counter[str]:
+        """The first words in each shard's index, and how many have each, deleted or not."""
+        replies = self.job.run(ask_each_shard, self.name, self.layout.words([name], most))
+        return sum((Counter(words_in(reply, name)) for reply in replies), Counter())
+
+    def _begin(self, selection: Selection) -> tuple[Position, scanning.Layouts]:
+        position = Position("", 0, {})
+        layouts = self.job.run(scanning.begin, self.name, selection, position)
+        self.total = position.total or 0
+        if selection.fields is None:
+            [self.layout] = layouts.values()
+        return position, layouts
+
+    def _pages(self, selection: Selection) -> Iterator[ScanPage]:
+        return self.job.stream(scanning.read, self.name, selection, *self._begin(selection))

@@ -1,0 +1,78 @@
+"""Follows the deletes in the old collection's update logs, while the caller's own source is read.
+
+A document that is added and deleted in that time can be in the source, and leaves no other trace.
+"""
+
+import base64
+import threading
+from typing import Self
+
+from solrroute._engine.job import Job
+from solrroute._engine.operation import Context, Operation
+from solrroute._engine.request import READABLE_REPLY, HandlerRequest
+from solrroute._engine.tasks.core_reads import CurrentRead, on_each_shard
+from solrroute._features.searching.reading import answer_to
+from solrroute.errors import SolrRouteError
+
+_BETWEEN_LOOKS = 0.2  # seconds
+_KEPT_BY_DEFAULT = 100  # updates that a log can list
+_DELETE_BY_ID = 2
+_LOCAL = {**READABLE_REPLY, "distrib": "false"}
+_LATEST = HandlerRequest("GET", "get", {**_LOCAL, "getVersions": 10 * _KEPT_BY_DEFAULT})
+
+
+class RecentDeletes:
+    """
+    Attributes:
+        has_gaps: Whether there may have been deletes of other ids, as after a delete by query, or
+            more writes between two looks than a log keeps.
+    """
+
+    def __init__(self, job: Job, collection: str, *, has_text_ids: bool) -> None:
+        self.ids: set[str] = set()
+        self.has_gaps = False
+        self._job, self._collection, self._has_text_ids = job, collection, has_text_ids
+        self._seen: dict[str, set[int]] = {}  # by shard
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        self._look()
+        self._stop_looking = self._job.repeat("rebuild-deletes", _BETWEEN_LOOKS, self._look)
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._stop_looking()
+        if kind is None:
+            self._look()
+
+    def _look(self) -> None:
+        with self._lock:
+            try:
+                if not self.has_gaps:
+                    self._job.run(self._read_logs, self._collection)
+            except SolrRouteError:
+                self.has_gaps = True
+
+    def _read_logs(self, context: Context) -> Operation[None]:
+        yield from context.call(group := on_each_shard(context.name, _LATEST, CurrentRead))
+        is_first = not self._seen
+        for answer in group.answers:
+            shard, versions = answer.shard or "", set(answer.response["versions"])
+            before, self._seen[shard] = self._seen.get(shard), versions
+            if is_first:
+                continue
+            new = versions - (before or set())
+            has_overflowed = new == versions and (before or len(new) >= _KEPT_BY_DEFAULT)
+            if before is None or has_overflowed:
+                self.has_gaps = True
+            elif deletes := [version for version in new if version < 0]:
+                params = {**_LOCAL, "getUpdates": ",".join(map(str, deletes))}
+                query = HandlerRequest("POST", "get", params)
+                task = CurrentRead(context.name, query, answer.collection, shard)
+                updates = (yield from answer_to(context, task)).response["updates"]
+                ids = [id_ for kind, _, id_, *_ in updates if kind == _DELETE_BY_ID]
+                # A numeric id is in Lucene's form.
+                if len(ids) < len(deletes) or not self._has_text_ids:
+                    self.has_gaps = True
+                else:
+                    self.ids.update(base64.b64decode(id_).decode() for id_ in ids)

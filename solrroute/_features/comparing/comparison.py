@@ -1,0 +1,144 @@
+"""Compares two sets of documents that come in any order. What it remembers is on disk."""
+
+import sqlite3
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+from zlib import crc32
+
+import orjson
+
+from solrroute._features.schema.field_lists import matches
+from solrroute._features.schema.stored_forms import UNKNOWN, Form, form_for
+from solrroute._features.writing.repeating import CHILDREN
+from solrroute._model.schema import INTERNAL_FIELDS, Schema
+from solrroute._model.values import as_list, text_of
+
+Document = Mapping[str, Any]  # in JSON's types
+
+
+# Its parameter comes from `as_json`.
+AMONG_IDS = "id IN (SELECT value FROM json_each(?))"
+
+
+class Digester:
+    """Each entry of a digest has a number for the field's name, and a checksum of its values.
+
+    Attributes:
+        strangers: The names that it has met and the schema lacks.
+        unreadable: Those that it has met and cannot compare, as Solr does not return them.
+    """
+
+    def __init__(self, schema: Schema, ignored: Sequence[str], *, has_paths: bool) -> None:
+        """With `has_paths`, it matters under which parent and label a child is."""
+        self._ignored, self._has_paths = ignored, has_paths
+        self._numbers: dict[str, int] = {}
+        self.unreadable: set[str] = set()
+        self.use(schema)
+
+    def use(self, schema: Schema) -> None:
+        self.strangers: set[str] = set()
+        self._schema, self._key = schema, schema.unique_key or ""
+        self._forms: dict[str, Form | None] = {}
+
+    def digest(self, document: Document) -> bytes:
+        return array("Q", self._entries(document, 0, self._form)).tobytes()
+
+    def lacking(self, digest: bytes, document: Document) -> list[str]:
+        """The fields of the digest that the document does not have alike. It may have others."""
+        wanted = set(array("Q", digest))
+        if lacking := wanted.difference(self._entries(document, 0, self._form)):
+            lacking.difference_update(self._entries(document, 0, lambda _: _any_value))
+        numbers = {entry >> 32 for entry in lacking}
+        return (
+            [name for name, number in self._numbers.items() if number in numbers] if numbers else []
+        )
+
+    def _entries(
+        self, document: Document, seed: int, form_of: Callable[[str], Form | None]
+    ) -> list[int]:
+        """`seed` tells the members of a tree apart."""
+        entries, numbers = [], self._numbers
+        for name, value in document.items():
+            number = (numbers.get(name) or numbers.setdefault(name, len(numbers) + 1)) << 32
+            first = value[0] if value and type(value) is list else value
+            if type(first) is dict:
+                for child, own_seed in self._children(name, value):
+                    entries += self._entries(child, own_seed, form_of)
+                    if self._has_paths and name != CHILDREN:
+                        entries.append(number | crc32(b"%d" % own_seed, seed))
+            elif (form := form_of(name)) and (stored := form(value)) != []:
+                entries.append(number | crc32(orjson.dumps(stored), seed))
+        return entries
+
+    def _children(self, label: str, value: Any) -> Iterator[tuple[Document, int]]:
+        """One without an id cannot be recognised, as Solr makes that up."""
+        for child in () if matches(label, self._ignored) else as_list(value):
+            if isinstance(child, dict) and (id_ := text_of(child.get(self._key))):
+                yield child, crc32(id_.encode())
+
+    def _form(self, name: str) -> Form | None:
+        """None for a field that is not compared."""
+        if name not in self._forms:
+            is_ignored = name in INTERNAL_FIELDS or matches(name, self._ignored)
+            if not ((field := self._schema.field(name)) or is_ignored):
+                self.strangers.add(name)
+            if not self._schema.comes_back(name):
+                self.unreadable.add(name)
+            is_compared = not (is_ignored or name in self.unreadable)
+            self._forms[name] = form_for(field) if is_compared else None
+        return self._forms[name]
+
+
+def _any_value(value: Any) -> list[Any] | None:
+    return [] if value == [] else UNKNOWN
+
+
+class Difference(NamedTuple):
+    kind: Literal["missing", "stale", "extra"]
+    id: str
+    fields: tuple[str, ...] = ()
+
+
+class Comparison:
+    """A document is expected until it has been compared with the one that is held."""
+
+    def __init__(self, digester: Digester) -> None:
+        self._digester = digester
+        self._db = sqlite3.connect("")  # a temporary file, which goes with the process
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32768;"
+            "CREATE TABLE expected (id TEXT PRIMARY KEY, digest BLOB);"
+        )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def expect(self, documents: Mapping[str, Document]) -> None:
+        """Each takes the place of any earlier one with its id."""
+        rows = [(id_, self._digester.digest(document)) for id_, document in documents.items()]
+        self._db.executemany("INSERT OR REPLACE INTO expected VALUES (?, ?)", rows)
+
+    def forget(self, ids: Iterable[str]) -> None:
+        self._db.execute(f"DELETE FROM expected WHERE {AMONG_IDS}", as_json(ids))
+
+    def compare(self, held: Mapping[str, Document]) -> list[Difference]:
+        query = f"SELECT id, digest FROM expected WHERE {AMONG_IDS}"
+        digests, differences = dict(self._db.execute(query, as_json(held))), []
+        self.forget(digests)
+        for id_, document in held.items():
+            if id_ not in digests:
+                differences.append(Difference("extra", id_))
+            elif fields := self._digester.lacking(digests[id_], document):
+                differences.append(Difference("stale", id_, tuple(fields)))
+        return differences
+
+    def missing(self) -> Iterator[Difference]:
+        """Those that are still expected."""
+        return (
+            Difference("missing", id_) for (id_,) in self._db.execute("SELECT id FROM expected")
+        )
+
+
+def as_json(ids: Iterable[str]) -> list[str]:
+    return [orjson.dumps(list(ids)).decode()]

@@ -1,0 +1,310 @@
+"""The bulk indexer's decisions, for the blocking and the asyncio indexer alike.
+
+Callers only `offer` updates and `request` things. One coordinator, a thread or a task, calls
+`advance` and does all the bookkeeping. Ctrl-C may strike a caller between any two instructions, so
+callers take no lock, and leave nothing half done that the coordinator would wait for.
+
+The coordinator ends once it has seen the intake shut and then empty. A caller appends and then
+looks whether it is shut. So an update is either seen by the coordinator, or taken back and refused.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+
+from solrroute._engine.machine import Call
+from solrroute._engine.request import HandlerRequest
+from solrroute._engine.tasks.core_reads import WithCurrentState
+from solrroute._engine.updates import Update, UpdateStatus
+from solrroute._features.indexing.outcomes import Outcomes
+from solrroute._features.indexing.pace import Pace
+from solrroute._features.indexing.report import Delete, IndexOptions
+from solrroute._features.indexing.shard_queues import PendingBatch, Position, ShardQueues
+from solrroute._features.writing.batches import Batch, ServerErrorCounts
+from solrroute._features.writing.encoding import Encoder, UnfitRow, encode_delete
+from solrroute._model.collection import Collection
+from solrroute._model.state import Snapshot
+from solrroute.errors import ClosedError, SolrRouteError
+
+# However many shards there are, the source is held back beyond these.
+MAX_HELD_UPDATES = 40_000
+MAX_HELD_BYTES = 32 * 2**20
+
+_BATCHES_IN_RESERVE = 2  # for each shard: one being filled, and one ready to go
+_ABORT_GRACE = 2.0  # seconds for requests in flight to come back after an abort
+
+
+@dataclass(eq=False, slots=True)
+class Flush:
+    """Done once `settled_count` reaches its position, which the coordinator fills in."""
+
+    position: float = math.inf
+
+
+class Pipeline:
+    """Takes updates from callers, and tells the coordinator which batches to send.
+
+    Args:
+        wake_coordinator: Makes it call `advance` soon. Any thread may call it.
+        wake_calls: Makes the calls in progress notice that they were cancelled.
+        is_callback: Whether the present caller acts for one of the callbacks.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        query: HandlerRequest,
+        options: IndexOptions,
+        timeout: float | None,
+        wake_coordinator: Callable[[], None],
+        wake_calls: Callable[[], None],
+        is_callback: Callable[[], bool],
+    ) -> None:
+        self.outcomes = Outcomes(options, self.stop)
+        self.error: BaseException | None = None
+        self.is_over = False
+        self.settled_count = 0  # every update up to here has its outcome
+        self._name, self._options = name, options
+        self._wake_coordinator, self._wake_calls = wake_coordinator, wake_calls
+        self._is_callback = is_callback
+        self._timeout = math.inf if timeout is None else timeout
+        self._pace = Pace(options)
+        self._queues = ShardQueues(options, self._pace)
+        self._new_batch = partial(Batch, name, query, server_errors=ServerErrorCounts())
+        self._intake: deque[Update | Flush] = deque()
+        self._returned: deque[tuple[Call, BaseException | None]] = deque()
+        self._calls: dict[Call, PendingBatch] = {}
+        self._position = Position()
+        # Several threads change these, so they serve only to hold the source back.
+        self._held = self._held_bytes = 0
+        self._most_updates, self._most_bytes = self._limits(shards=1)
+        self._is_shut = self._was_closed = self._aborting = False
+        self._cancel_at = math.inf
+
+    # For callers.
+
+    def must_wait(self) -> bool:
+        """While too much is held; and after a stop, until the end, so that the report is whole."""
+        return (
+            self._held >= self._most_updates
+            or self._held_bytes >= self._most_bytes
+            or self.error is not None
+        )
+
+    def offer(self, encoder: Encoder, item: Any, token: Any) -> bool:
+        """Returns `must_wait`."""
+        try:
+            update = (
+                encode_delete(item.id, item.route) if type(item) is Delete else encoder.add(item)
+            )
+        except (TypeError, ValueError) as error:
+            id_ = item.id if type(item) is Delete else encoder.id_of(item)
+            item = dict(item) if isinstance(item, UnfitRow) else item  # a report may be pickled
+            update = Update(
+                id_, None, b"", unencodable=item, status=UpdateStatus.REJECTED, reason=str(error)
+            )
+        update.token, size = token, len(update.body)
+        self._held += 1
+        self._held_bytes += size
+        self._intake.append(update)
+        if self._is_shut or self.error:
+            self._take_back_if_late(update)
+        self._wake_coordinator()
+        return self.must_wait()
+
+    def _take_back_if_late(self, update: Update) -> None:
+        is_callback = self._is_callback()
+        # A callback may add to the very end. After a stop, adding each failure would never end.
+        if not (self.is_over or self.error if is_callback else self._is_shut):
+            return
+        try:
+            self._intake.remove(update)
+        except ValueError:
+            return  # the coordinator has it
+        if self._was_closed or is_callback:  # other callers go on to raise what stopped it
+            raise ClosedError("This indexer is closed.") from self.error
+
+    def request_flush(self) -> Flush:
+        """Once the intake is shut, the end of the pipeline takes its place."""
+        flush = Flush()
+        if not self._is_shut:
+            self._intake.append(flush)
+            self._wake_coordinator()
+        return flush
+
+    def request_close(self) -> None:
+        """Send what is left, then end."""
+        self._was_closed = True
+        self._is_shut = True
+        self._wake_coordinator()
+
+    def request_end_of_stop(self) -> None:
+        """A stopped pipeline goes on failing what it is given, until a caller knows of the stop."""
+        if not self._is_shut:
+            self._is_shut = True
+            self._wake_coordinator()
+
+    def stop(self, error: BaseException, *, abort: bool = False) -> None:
+        """Send nothing more. With `abort`, soon give up the requests in flight too."""
+        self.error = self.error or error
+        if abort:
+            self._aborting = True
+        self._wake_coordinator()
+
+    def returned(self, call: Call, raised: BaseException | None) -> None:
+        self._returned.append((call, raised))
+        self._wake_coordinator()
+
+    # For the coordinator.
+
+    def advance(self, state: Snapshot, now: float) -> tuple[list[Call], float]:
+        """The calls to start, and when to come back if nothing happens before."""
+        is_shut = self._is_shut
+        if is_shut and self._is_idle():  # not in a turn that ran callbacks, as they may add more
+            self.is_over = True
+            return [], now
+        while self._returned:
+            call, raised = self._returned.popleft()
+            self._adjust_pace(call, now)
+            self._settle(call, raised)
+        self._take_in(self._collection(state), now)
+        self._queues.seal_due(math.inf if is_shut else now)
+        if self.must_wait():
+            self._queues.seal_idle()
+        calls = []
+        if self.error is None:
+            calls = [self._call_for(pending, now) for pending in self._queues.take_ready()]
+        else:
+            self._drop_unsent()
+            self._cancel_if_due(now)
+        self._note_progress()
+        if self._is_idle():
+            self._held = self._held_bytes = 0  # a race or Ctrl-C may have put them out
+        if self._intake or (is_shut and self._is_idle()):
+            return calls, now
+        return calls, min(self._queues.next_seal_at, self._cancel_at)
+
+    def abandon(self, error: BaseException) -> None:
+        """The coordinator cannot go on. Account for everything without waiting for anything."""
+        self.stop(error)
+        self._is_shut = self.is_over = True
+        self._cancel_calls()
+        while self._returned:
+            self._settle(*self._returned.popleft())
+        for call, pending in list(self._calls.items()):
+            for update in pending.updates:
+                if update.settled().status is UpdateStatus.NOT_APPLIED:
+                    update.status, update.copies = UpdateStatus.UNKNOWN, None
+                    update.reason = "Indexing stopped while it was being sent."
+            self._settle(call, error)
+        self._take_in(None, 0)
+        self._drop_unsent()
+
+    def _is_idle(self) -> bool:
+        return not (self._queues.oldest or self._intake)
+
+    def _collection(self, state: Snapshot) -> Collection | None:
+        collections = state.resolve(self._name)
+        if collections is None or self._name in state.routed_aliases:
+            return None
+        self._most_updates, self._most_bytes = self._limits(len(collections[0].active_shards))
+        return collections[0]
+
+    def _limits(self, shards: int) -> tuple[int, int]:
+        options, pace = self._options, self._pace
+        batches = max(shards, 1) * (pace.in_flight + _BATCHES_IN_RESERVE)
+        return (
+            min(batches * pace.batch_size, max(MAX_HELD_UPDATES, 2 * pace.batch_size)),
+            min(batches * options.batch_bytes, max(MAX_HELD_BYTES, 2 * options.batch_bytes)),
+        )
+
+    def _take_in(self, collection: Collection | None, now: float) -> None:
+        def place_the_run() -> None:
+            self._queues.place(run, collection, now, self._position)
+            if run:
+                self._position = Position(self._position.count + len(run), run[-1].token)
+                run.clear()
+
+        take, run, count = self._intake.popleft, list[Update](), self._position.count
+        for _ in range(len(self._intake)):
+            try:
+                item = take()
+            except IndexError:
+                break  # a caller took one back
+            if isinstance(item, Flush):
+                place_the_run()
+                item.position = count
+                self._queues.seal_due()
+                continue
+            count += 1
+            if item.token is None:
+                item.token = count
+            if item.body:
+                run.append(item)
+            else:
+                place_the_run()
+                self._record([item], size=0)
+                self._position = Position(count, item.token)
+        place_the_run()
+
+    def _call_for(self, pending: PendingBatch, now: float) -> Call:
+        batch = self._new_batch(pending.updates, owner=pending.owner)
+        call = Call([WithCurrentState(batch)], now + self._timeout, tolerates_unknown=True)
+        self._calls[call], pending.sent_at = pending, now
+        return call
+
+    def _adjust_pace(self, call: Call, now: float) -> None:
+        batch = self._calls[call]
+        if any(attempt.status == HTTPStatus.TOO_MANY_REQUESTS for attempt in call.failed_attempts):
+            self._pace.back_off(batch.sent_at, now)
+        elif not call.failed_attempts:
+            others_wait = self._queues.has_waiting(batch.shard) or self.must_wait()
+            self._pace.record(
+                len(batch.updates), batch.size, batch.sent_at, now, others_wait=others_wait
+            )
+
+    def _settle(self, call: Call, raised: BaseException | None) -> None:
+        pending = self._calls.pop(call)
+        if error := raised or call.error:
+            self.stop(error)
+            self.outcomes.hold_at(pending.starts_after)
+        self._record(pending.updates, pending.size)
+        self._queues.finish(pending)
+
+    def _drop_unsent(self) -> None:
+        for pending in self._queues.take_unsent():
+            self.outcomes.hold_at(pending.starts_after)
+            self._record(pending.updates, pending.size)
+            self._queues.finish(pending, was_sent=False)
+
+    def _record(self, updates: list[Update], size: int) -> None:
+        why = ""
+        if self.error:
+            cause = str(self.error).partition("\n")[0] or type(self.error).__name__
+            why = f"Not applied, because indexing stopped: {cause}"
+        self.outcomes.record(updates, why)
+        count = len(updates)
+        self._held -= count
+        self._held_bytes -= size
+
+    def _cancel_if_due(self, now: float) -> None:
+        if self._aborting:
+            self._aborting, self._cancel_at = False, min(self._cancel_at, now + _ABORT_GRACE)
+        if now >= self._cancel_at:
+            self._cancel_at = math.inf
+            self._cancel_calls()
+
+    def _cancel_calls(self) -> None:
+        for call in self._calls:
+            call.cancel(SolrRouteError("Indexing was interrupted."))
+        self._wake_calls()
+
+    def _note_progress(self) -> None:
+        oldest = self._queues.oldest
+        position = oldest.starts_after if oldest else self._position
+        self.outcomes.move_to(position)
+        self.settled_count = position.count

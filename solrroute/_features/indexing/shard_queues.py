@@ -1,0 +1,150 @@
+"""Gathers updates into batches by shard, and says which batches may go.
+
+Each shard has one open batch, and a queue of sealed ones. Updates to one id stay in order
+because a batch waits for every earlier batch that shares an id with it, in whichever queue.
+That one rule covers several requests in flight, retries and splits. A batch waits only for sealed
+batches, and a sealed batch takes on no more, so none can wait in a circle.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
+
+from solrroute._engine.updates import Unplaced, Update, destinations
+from solrroute._features.indexing.pace import Pace
+from solrroute._features.indexing.report import IndexOptions
+from solrroute._model.collection import Collection, Shard
+
+# Across all shards. Each costs the blocking client two threads.
+MAX_IN_FLIGHT = 32
+
+_QueueKey = str | Unplaced
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A place in the stream: after this many updates, the last of which had this token."""
+
+    count: int = 0
+    token: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class PendingBatch:
+    """A batch of updates."""
+
+    shard: _QueueKey
+    owner: tuple[str, Shard] | None
+    starts_after: Position
+    seal_at: float
+    updates: list[Update] = field(default_factory=list)
+    size: int = 0
+    sent_at: float = 0.0
+    waits_for: set["PendingBatch"] = field(default_factory=set)
+
+
+class ShardQueues:
+    def __init__(self, options: IndexOptions, pace: Pace) -> None:
+        self._options, self._pace = options, pace
+        self._open: dict[_QueueKey, PendingBatch] = {}
+        self._sealed: dict[_QueueKey, deque[PendingBatch]] = {}
+        self._in_flight: Counter[_QueueKey] = Counter()
+        self._unfinished: dict[PendingBatch, None] = {}  # oldest first
+        self._latest_with_id: dict[str | None, PendingBatch] = {}
+
+    @property
+    def oldest(self) -> PendingBatch | None:
+        return next(iter(self._unfinished), None)
+
+    @property
+    def next_seal_at(self) -> float:
+        return next((batch.seal_at for batch in self._open.values()), math.inf)
+
+    def has_waiting(self, shard: _QueueKey) -> bool:
+        return shard in self._sealed
+
+    def place(
+        self, updates: Sequence[Update], collection: Collection | None, now: float, after: Position
+    ) -> None:
+        """Add updates that follow one another. This loop runs for every document."""
+        open_, latest = self._open, self._latest_with_id
+        most_bytes, most_updates = self._options.batch_bytes, self._pace.batch_size
+        places = destinations(updates, collection) if collection else repeat(Unplaced.FORWARDED)
+        for at, (update, place) in enumerate(zip(updates, places, strict=False)):
+            shard = place.name if isinstance(place, Shard) else place
+            batch, size = open_.get(shard), len(update.body)
+            # A comma follows each.
+            if batch is None or batch.size + size + len(batch.updates) >= most_bytes:
+                before = Position(after.count + at, updates[at - 1].token) if at else after
+                batch = self._begin(place, collection, before, now)
+            key = update.root or update.key  # a child lives and dies with its root
+            if key is not None and (earlier := latest.setdefault(key, batch)) is not batch:
+                self._seal(earlier)
+                batch.waits_for.add(earlier)
+                latest[key] = batch
+            batch.updates.append(update)
+            batch.size += size
+            if len(batch.updates) >= most_updates:
+                self._seal(batch)
+
+    def seal_due(self, now: float = math.inf) -> None:
+        for batch in [batch for batch in self._open.values() if batch.seal_at <= now]:
+            self._seal(batch)
+
+    def seal_idle(self) -> None:
+        """When no more updates fit in memory, no shard may sit waiting for them."""
+        busy = {*self._sealed, *+self._in_flight}
+        for batch in [batch for shard, batch in self._open.items() if shard not in busy]:
+            self._seal(batch)
+
+    def take_ready(self) -> Iterator[PendingBatch]:
+        room = MAX_IN_FLIGHT - self._in_flight.total()
+        for shard in list(self._sealed):
+            queue = self._sealed[shard]
+            while room and queue and self._may_go(queue[0]):
+                self._in_flight[shard] += 1
+                room -= 1
+                queue[0].waits_for.clear()
+                yield queue.popleft()
+                self._sealed[shard] = self._sealed.pop(shard)  # so that shards take turns
+            if not queue:
+                del self._sealed[shard]
+
+    def take_unsent(self) -> list[PendingBatch]:
+        self.seal_due()
+        unsent = [batch for queue in self._sealed.values() for batch in queue]
+        self._sealed.clear()
+        return sorted(unsent, key=lambda batch: batch.starts_after.count)
+
+    def finish(self, batch: PendingBatch, *, was_sent: bool = True) -> None:
+        self._in_flight[batch.shard] -= was_sent
+        del self._unfinished[batch]
+        latest = self._latest_with_id
+        for update in batch.updates:
+            if latest.get(key := update.root or update.key) is batch:
+                del latest[key]
+        batch.updates = []
+
+    def _begin(
+        self, place: Shard | Unplaced, collection: Collection | None, after: Position, now: float
+    ) -> PendingBatch:
+        """In place of the shard's open batch, if it has one."""
+        shard = place.name if isinstance(place, Shard) else place
+        owner = (collection.name, place) if collection and isinstance(place, Shard) else None
+        if full := self._open.get(shard):
+            self._seal(full)
+        batch = PendingBatch(shard, owner, after, now + self._options.linger)
+        self._open[shard], self._unfinished[batch] = batch, None
+        return batch
+
+    def _may_go(self, batch: PendingBatch) -> bool:
+        has_room = self._in_flight[batch.shard] < self._pace.in_flight
+        return has_room and self._unfinished.keys().isdisjoint(batch.waits_for)
+
+    def _seal(self, batch: PendingBatch) -> None:
+        if self._open.get(batch.shard) is batch:
+            del self._open[batch.shard]
+            self._sealed.setdefault(batch.shard, deque()).append(batch)

@@ -1,0 +1,1 @@
+"""`search`, `find`, `get` and the other reads."""

@@ -1,0 +1,243 @@
+"""Fetches one page of `find`, whatever the handler adds to it and whichever replicas answer."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from solrroute._engine.freshness import echoed
+from solrroute._engine.operation import Context, Operation
+from solrroute._engine.request import BUILD_PARAMS, READABLE_REPLY, HandlerRequest
+from solrroute._engine.task import Attempt
+from solrroute._engine.tasks.reads import Read
+from solrroute._features.schema.fetching import KEPT_FOR
+from solrroute._features.searching.reading import answer_to, read
+from solrroute._model.collection import Collection
+from solrroute.errors import ConfigurationError, RejectedError
+
+_TO_URL, _FROM_URL = str.maketrans("+/=*", "-_~!"), str.maketrans("-_~!", "+/=*")
+_MARK, _CHECKSUM = r"(?P<mark>[\w~!-]*)", r"\.[0-9a-f]{8}"
+_VERSIONS = (
+    re.compile(rf"(?P<now>\d{{1,15}})\.{_MARK}{_CHECKSUM}", re.ASCII),
+    re.compile(
+        rf"v2\.(?P<now>\d{{1,15}})\.(?P<seen>\d{{1,9}})\.(?P<skip>\d{{1,9}})\.(?P<replicas>\w*)\.{_MARK}{_CHECKSUM}",
+        re.ASCII,
+    ),
+)
+
+
+# What Solr echoes in place of these, the handler forces on every request.
+_MATCHING_NOTHING = {
+    "q": "{!bool}",
+    "defType": "lucene",
+    "group": "false",
+    "rows": "0",
+    "sort": "_docid_ asc",
+}
+_OF_INTEREST = ("defType", "group", "rq", "rows", "sort", "shards.preference")
+# Solr then chooses among a shard's replicas by the time of the first page.
+_SAME_REPLICAS = "replica.base:stable:hash:NOW"
+_MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
+_ADVICE = "Give the client another search_handler."
+
+
+@dataclass(frozen=True, slots=True)
+class Cursor:
+    """
+    Attributes:
+        now: The time of the first page in milliseconds, as the order may rest on it.
+        mark: Solr's `cursorMark`. It is empty if pages go by their offset.
+        seen: How many documents came before.
+        replicas: Tells which replicas gave the scores in the mark. It is empty if any would do.
+        skip: How many of the documents after the mark came before too.
+    """
+
+    now: int
+    mark: str = "*"
+    seen: int = 0
+    replicas: str = ""
+    skip: int = 0
+
+    def from_the_start(self) -> "Cursor":
+        """The same place, by counting."""
+        return Cursor(self.now, "*", self.seen, "", self.seen)
+
+    def text(self, order: str) -> str:
+        """The checksum keeps a damaged one from reaching Solr."""
+        text = (
+            f"v2.{self.now}.{self.seen}.{self.skip}.{self.replicas}.{self.mark.translate(_TO_URL)}"
+        )
+        return f"{text}.{checksum(text + order)}"
+
+    @classmethod
+    def parse(cls, text: str, order: str) -> Self:
+        found = next(filter(None, (version.fullmatch(text) for version in _VERSIONS)), None)
+        body, _, claimed = text.rpartition(".")
+        if not (found and checksum(body + order) == claimed):
+            raise ConfigurationError(
+                "The cursor is damaged, or is that of a search with another sort."
+            )
+        parts = found.groupdict()
+        mark, seen = parts["mark"].translate(_FROM_URL), int(parts.get("seen", 0))
+        return cls(
+            int(parts["now"]), mark, seen, parts.get("replicas", ""), int(parts.get("skip", 0))
+        )
+
+
+def checksum(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
+def handler_params(
+    context: Context, collection: str, key: str | None, search: HandlerRequest
+) -> Operation[dict[str, str]]:
+    """What the handler adds or forces. Unlike the Config API, this needs no further permission."""
+    known, now = context.cluster.memory.handler_params, context.cluster.clock.now()
+    own = {name: search.param(name) for name in ("qt", "useParams") if search.param(name)}
+    which = collection, search.handler, *own.values()
+    if which not in known or now - known[which][0] >= KEPT_FOR:
+        echo = {**READABLE_REPLY, "echoParams": "all", "distrib": "false", "qf": key or ()}
+        params = {**own, **dict.fromkeys(BUILD_PARAMS, "false"), **_MATCHING_NOTHING, **echo}
+        task = Read(context.name, HandlerRequest("GET", search.handler, params))
+        try:
+            response = (
+                yield from answer_to(context, task.as_search(context.options.hedge))
+            ).response
+        except RejectedError as error:
+            if error.status != 400:
+                raise
+            response = dict(error.body or {})  # a default may need a parameter of the caller's
+        applied = {name: echoed(response, name) for name in _OF_INTEREST}
+        known[which] = (
+            now,
+            {n: v for n, v in applied.items() if v and v != _MATCHING_NOTHING.get(n)},
+        )
+    return known[which][1]
+
+
+@dataclass
+class Pager:
+    """
+    Attributes:
+        request: The search, without what selects a page.
+        added: The result of `handler_params`.
+        may_use_marks: False if Solr has no cursor for it, whatever the handler adds.
+        is_plain: Whether the request is sure to be nothing but a search.
+    """
+
+    context: Context
+    collections: Sequence[Collection]
+    request: HandlerRequest
+    added: Mapping[str, str]
+    may_use_marks: bool
+    is_plain: bool
+
+    def page(self, at: Cursor, limit: int) -> Operation[tuple[dict[str, Any], Cursor | None]]:
+        """The response, and the cursor for what follows it."""
+        request, added = self.request, self.added
+        is_grouped = request.is_true("group") or added.get("group") in ("true", "on")
+        if is_grouped:
+            request = request.with_params({"group.main": "true"})
+        if goes_by_score := self._replicas_may_differ():
+            request = self._on_the_same_replicas(request)
+        has_cursors = self.may_use_marks and not (
+            is_grouped or request.param("rq") or added.keys() & {"rq", "sort"}
+        )
+        if has_cursors and (at.mark or "rows" in added):
+            return (yield from self._by_marks(request, at, limit, goes_by_score))
+        paged = request.with_params({"rows": str(limit), "start": str(at.seen)})
+        response = (yield from self._ask(paged)).response
+        found = _documents_in(response)
+        del found["docs"][limit:]
+        seen = at.seen + len(found["docs"])
+        has_more = seen < found["numFound"]  # with groups, that total is of their members
+        is_short = len(found["docs"]) < limit and not is_partial(response)
+        if has_more and is_short and has_cursors:
+            return (yield from self._by_marks(request, at, limit, goes_by_score))
+        if has_more and is_short and not is_grouped:
+            raise ConfigurationError(f"Solr's handler caps rows, and has no cursor. {_ADVICE}")
+        return response, Cursor(at.now, "", seen) if has_more and not is_short else None
+
+    def _by_marks(
+        self, request: HandlerRequest, at: Cursor, limit: int, goes_by_score: bool
+    ) -> Operation[tuple[dict[str, Any], Cursor | None]]:
+        """One request, unless the handler sets `rows` or other replicas have answered.
+
+        A cap on `rows` holds for each shard too, so no offset could reach past it.
+        """
+        at, restarts = at if at.mark else at.from_the_start(), 0
+        documents: list[Any] = []
+        whole: dict[str, Any] = {}
+        while True:
+            room = limit - len(documents)
+            rows = min(at.skip, _MOST_TO_SKIP_AT_ONCE) + room
+            answer = yield from self._ask(
+                request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
+            )
+            replicas = _replicas_of(answer) if goes_by_score else ""
+            if at.replicas not in ("", replicas) and restarts < _MOST_RESTARTS:
+                # The scores in a mark mean nothing to other replicas, so count the way there.
+                at, restarts = at.from_the_start(), restarts + 1
+                continue
+            whole, found = _joined(whole, answer.response), _documents_in(answer.response)
+            count, taken = len(found["docs"]), found["docs"][at.skip :][:room]
+            is_everything = at.mark == "*" and count >= found["numFound"]
+            documents += taken
+            seen, skip = at.seen + len(taken), at.skip + len(taken) - count
+            if skip < 0:  # there are more in this very response
+                at = Cursor(
+                    at.now, at.mark, seen, "" if at.mark == "*" else replicas, at.skip + len(taken)
+                )
+            else:
+                at = Cursor(at.now, answer.response.get("nextCursorMark", ""), seen, replicas, skip)
+            has_run_out = count < rows and seen >= found["numFound"] and "rows" not in self.added
+            is_last = skip >= 0 and (not count or is_everything or has_run_out)
+            if is_last or len(documents) == limit or is_partial(whole):
+                whole["response"] = {**found, "docs": documents}
+                return whole, None if is_last and not is_partial(whole) else at
+
+    def _replicas_may_differ(self) -> bool:
+        """Each replica scores by its own index, in which deleted documents still count."""
+        shards = (shard for each in self.collections for shard in each.active_shards)
+        has_copies = any(len(shard.replicas) > 1 for shard in shards)
+        return has_copies and "score " in self.request.param("sort")
+
+    def _on_the_same_replicas(self, request: HandlerRequest) -> HandlerRequest:
+        own = request.param("shards.preference") or self.added.get("shards.preference")
+        rules = own or self.context.cluster.state.default_preference
+        if "replica.base" not in rules:
+            rules = f"{rules},{_SAME_REPLICAS}".lstrip(",")
+        return request.with_params({"shards.preference": rules, "shards.info": "true"})
+
+    def _ask(self, request: HandlerRequest) -> Operation[Attempt]:
+        context = self.context
+        if not self.is_plain:
+            return read(context, request)
+        task = Read(context.name, request, sticky=context.options.sticky)
+        return answer_to(context, task.as_search(context.options.hedge))
+
+
+def is_partial(response: Mapping[str, Any]) -> bool:
+    return bool(response.get("responseHeader", {}).get("partialResults"))
+
+
+def _joined(earlier: Mapping[str, Any], response: dict[str, Any]) -> dict[str, Any]:
+    if "highlighting" in earlier:
+        response["highlighting"] = earlier["highlighting"] | response.get("highlighting", {})
+    return response
+
+
+def _documents_in(response: Mapping[str, Any]) -> dict[str, Any]:
+    if "response" not in response:
+        raise ConfigurationError(
+            f"Solr's handler gives groups, and no list of documents. {_ADVICE}"
+        )
+    found: dict[str, Any] = response["response"]
+    return found
+
+
+def _replicas_of(answer: Attempt) -> str:
+    shards = answer.response.get("shards.info", {}).values()
+    cores = [str(each.get("shardAddress")).rstrip("/").rpartition("/")[2] for each in shards]
+    return checksum(" ".join(sorted(cores) or [answer.core or ""]))

@@ -1,0 +1,1 @@
+"""`add`, `delete`, `commit`, and requests of the caller's own making."""

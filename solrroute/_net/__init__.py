@@ -1,0 +1,1 @@
+"""The clock, threads, HTTP and ZooKeeper. It knows nothing of Solr's routing."""

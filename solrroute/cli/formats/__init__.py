@@ -1,0 +1,1 @@
+"""Files to documents and back. None of it is public."""

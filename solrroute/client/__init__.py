@@ -1,1 +1,0 @@
-"""The blocking facades, and what the asyncio ones share with them."""

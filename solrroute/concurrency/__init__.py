@@ -1,1 +1,0 @@
-"""Threads, streams and fork safety, shared by the packages that do I/O."""

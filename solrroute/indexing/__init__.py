@@ -1,1 +1,0 @@
-"""Document encoding, batching by shard and per-document outcomes. No I/O."""

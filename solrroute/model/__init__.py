@@ -1,1 +1,0 @@
-"""Frozen descriptions of a SolrCloud cluster, and how to read them. No I/O."""

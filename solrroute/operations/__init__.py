@@ -1,1 +1,0 @@
-"""What each method does, written once for both clients. No I/O, and no client."""

@@ -1,1 +1,0 @@
-"""Rebuilds a collection under live traffic. It runs on one thread, for both kinds of client."""

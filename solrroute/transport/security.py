@@ -1,3 +1,0 @@
-from solrroute.http.credentials import Tls
-
-__all__ = ["Tls"]

@@ -1,0 +1,155 @@
+"""A rebuild's lease, catch-up and pause, on the simulated clock. The copying is scripted."""
+
+import itertools
+from dataclasses import replace
+from unittest import mock
+
+import orjson
+import pytest
+
+import solrroute
+from solrroute._engine.job import Job
+from solrroute._features.admin.rebuild.cutover import cut_over
+from solrroute._features.admin.rebuild.lease import Lease
+from solrroute._model.rebuild_marker import PROPERTY, RebuildMarker
+from solrroute._net.http.messages import Reply
+from tests.support.simulation import World
+
+MARKER = RebuildMarker("books", "books", "other")
+
+
+class Cloud(World):
+    """It also answers what a rebuild asks, and notes when `books` could not be written."""
+
+    def __init__(self):
+        super().__init__({})
+        self.holds, self.moved_at = [], None
+
+    @property
+    def books(self):
+        return self.setup.get("settings", {}).get("books", {})
+
+    def modify(self, changes):
+        was_held = self.is_held
+        self.change({"settings": {"books": self.books | changes}})
+        if self.is_held and not was_held:
+            self.holds.append([self.now, None])
+        elif was_held and not self.is_held:
+            self.holds[-1][1] = self.now
+
+    @property
+    def is_held(self):
+        return '"paused"' in self.books.get(PROPERTY, "") or self.books.get("readOnly") == "true"
+
+    def _reply(self, delivery, rule):
+        params = {name: values[0] for name, values in delivery.params.items()}
+        action, body = params.get("action"), {}
+        if action == "MODIFYCOLLECTION":
+            self.modify({name: params[name] for name in (PROPERTY, "readOnly") if name in params})
+        elif action == "CREATEALIAS":
+            self.moved_at = self.now
+            self.change({"aliases": {"collection": {params["name"]: params["collections"]}}})
+        elif action == "LISTALIASES":
+            body = {"aliases": self.setup.get("aliases", {}).get("collection", {})}
+        elif delivery.handler == "update" and self.books.get("readOnly") == "true":
+            return Reply(403, b'{"error": {"msg": "Collection books is read-only."}}')
+        else:
+            body = {"fingerprint": {"versionsHash": 0}, "index": {"numDocs": 0}}
+        return Reply(200, orjson.dumps({"responseHeader": {"status": 0}, **body}))
+
+
+class Copier:
+    """Each round of changes takes the next of `rounds` seconds."""
+
+    def __init__(self, job, rounds, in_pause=lambda: None):
+        self._job, self._rounds, self._in_pause = job, iter(rounds), in_pause
+        self.phases, self.has_listed_every_write = [], lambda: True
+        self.check_count = self.check_unreadable_fields = lambda: None
+
+    def find_changes(self, commit=True):
+        return 7
+
+    def apply_changes(self, phase, count, seconds):
+        self.phases.append(phase)
+        if phase == "pausing":
+            self._in_pause()
+        self._job.sleep(min(needed := next(self._rounds), seconds))
+        return needed <= seconds
+
+
+@pytest.fixture
+def world():
+    return Cloud()
+
+
+@pytest.fixture
+def job(world):
+    with solrroute.connect(world, "books", unique_key="id") as solr, Job.start(solr._caller) as job:
+        yield job
+
+
+def run(job, copier):
+    with Lease(job, MARKER) as lease:
+        return cut_over(job, copier, mock.Mock(dictionary_builds=list), lease)
+
+
+def test_writes_are_held_only_once_a_round_is_quick_and_until_the_name_has_moved(world, job):
+    paused = run(job, copier := Copier(job, [60, 20, 6, 1, 1]))
+    assert copier.phases == ["catching up"] * 4 + ["pausing"]
+    [[began, ended]] = world.holds
+    assert began > 87 and ended is None
+    assert paused == pytest.approx(world.moved_at - began, abs=0.1) and paused < 2
+    assert RebuildMarker.parse(world.books[PROPERTY]).phase == "replaced"
+
+
+@pytest.mark.parametrize("rounds", [[30, 30, 30], [10, 100]], ids=["level", "growing"])
+def test_writes_that_outrun_the_copy_are_never_held(world, job, rounds):
+    with pytest.raises(solrroute.RebuildError, match="outrun"):
+        run(job, Copier(job, rounds))
+    assert (world.holds, world.moved_at) == ([], None)
+
+
+def test_a_last_round_that_takes_too_long_lets_writes_go_on(world, job):
+    with pytest.raises(solrroute.RebuildError, match="outrun"):
+        run(job, Copier(job, [1, 500]))
+    [[began, ended]] = world.holds
+    assert ended - began < 22 and world.moved_at is None
+
+
+def test_a_node_that_stalls_ends_the_pause_and_the_next_one_moves_the_name(world, job):
+    def stall_once():
+        if len(world.holds) == 1:
+            world.change({"stalled": ["n3"]})
+            world.at(world.now + 10, lambda: world.change({"stalled": []}))
+
+    run(job, Copier(job, [1, 15, 1, 1], stall_once))
+    [began, ended], [began_again, _] = world.holds
+    assert ended - began < 3.5
+    assert began + 10 < began_again < world.moved_at
+
+
+def test_a_pause_that_a_write_overlaps_is_tried_four_times(world, job):
+    copier = Copier(job, itertools.repeat(1))
+    copier.has_listed_every_write = lambda: False
+    with pytest.raises(solrroute.RebuildError, match="given up 4 times.*overlapped"):
+        run(job, copier)
+    assert len(world.holds) == 4 and not world.is_held and world.moved_at is None
+
+
+def test_a_lease_is_refused_while_its_owner_renews_it(world, job):
+    with Lease(job, MARKER):
+        job.sleep(100)
+        with pytest.raises(solrroute.RebuildError, match="Another process"):
+            Lease(job, MARKER)
+    began = world.now
+    with Lease(job, MARKER):
+        assert world.now - began < 1
+
+
+def test_the_lease_of_a_process_that_died_in_the_pause_is_taken_over(world, job):
+    dead = replace(MARKER, phase="paused", owner="dead")
+    world.modify({PROPERTY: str(dead), "readOnly": "true"})
+    with Lease(job, MARKER) as lease:
+        assert world.now >= 12 and world.is_held
+        lease.end_pause()
+    assert not world.is_held

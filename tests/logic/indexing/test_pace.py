@@ -1,0 +1,53 @@
+"""The indexer's search for its settings, against models of a cluster."""
+
+import itertools
+
+import pytest
+
+from solrroute._features.indexing.pace import Pace
+from solrroute._features.indexing.report import IndexOptions
+
+
+def settings_over_time(seconds_for, others_wait=True, **options):
+    """`seconds_for(batch_size, in_flight)` is how long each request takes."""
+    pace, now, settings = Pace(IndexOptions(**options)), 0.0, []
+    for _ in range(1500):
+        settings.append((pace.batch_size, pace.in_flight))
+        sent_at, now = now, now + seconds_for(*settings[-1])
+        pace.record(pace.batch_size, 300 * pace.batch_size, sent_at, now, others_wait=others_wait)
+    return settings
+
+
+@pytest.mark.parametrize(
+    ("seconds_for", "best"),
+    [
+        (lambda size, requests: 0.05, (4000, 8)),
+        (lambda size, requests: size * requests / 20_000, (4000, 1)),
+        (lambda size, requests: size * max(requests, 4) / 80_000, (4000, 4)),
+        (lambda size, requests: size / 100 * max(requests / 2, 1), (250, 2)),
+    ],
+    ids=["far away", "one busy core", "four cores", "costly documents"],
+)
+def test_it_mostly_stays_at_the_settings_that_are_best(seconds_for, best):
+    settings = settings_over_time(seconds_for)[500:]
+    assert settings.count(best) > 0.7 * len(settings)
+
+
+def test_a_slow_source_gets_no_more_requests():
+    settings = settings_over_time(lambda size, requests: 0.05, others_wait=False)
+    assert {requests for _, requests in settings} == {2}
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"), [({"batch_size": 7}, (7, 2)), ({"in_flight": 1}, (1000, 1))]
+)
+def test_the_callers_options_are_obeyed(options, kept):
+    assert set(settings_over_time(lambda size, requests: 0.05, **options)) == {kept}
+
+
+def test_throttling_halves_the_requests_once_for_all_that_were_out():
+    pace = Pace(IndexOptions())
+    pace.in_flight = 8
+    for sent_at, now in itertools.repeat((1, 2), 8):
+        pace.back_off(sent_at, now)
+    assert pace.in_flight == 4

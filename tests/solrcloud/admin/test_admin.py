@@ -1,0 +1,358 @@
+"""Administration and rebuilds on a real cluster, held against what Solr has."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+import threading
+
+import pytest
+import requests
+
+import solrroute
+import solrroute.aio
+from tests.support import ROOT, eventually
+from tests.support.command import run_cli
+from tests.support.side_by_side import side_by_side
+from tests.support.truth import replicas_of, searchable
+
+_numbers = itertools.count()
+SEEDS = 3000
+NEW_FIELD = "</schema>", '<field name="added" type="string" default="yes"/></schema>'
+
+# It adds, increments, deletes and searches until its input closes, and then prints its record.
+WRITER = """
+    import json, random, select, sys, solrroute
+    source, name, mine, seeds = sys.argv[1:]
+    record, chance = {f"{mine}{n}": 0 for n in range(int(seeds))}, random.Random(1)
+    with solrroute.connect(source, name, timeout=120) as solr:
+        print(flush=True)
+        while not select.select([sys.stdin], [], [], 0.02)[0]:
+            ids = [f"{mine}{n}" for n in chance.sample(range(2 * int(seeds)), 6)]
+            old, new = [i for i in ids if i in record], [i for i in ids if i not in record]
+            solr.add([{"id": id_, "n_i": 0} for id_ in new], softCommit=chance.random() < 0.05)
+            record |= dict.fromkeys(new, 0)
+            try:
+                solr.add([{"id": id_, "n_i": {"inc": 1}} for id_ in old[1:]])
+                record |= {id_: record[id_] + 1 for id_ in old[1:]}
+            except solrroute.OutcomeUnknownError as error:
+                if "read-only" in str(error):
+                    raise
+                solr.add([{"id": id_, "n_i": record[id_]} for id_ in old[1:]])  # a node was killed
+            for id_ in old[:1]:
+                solr.delete(id_)
+                del record[id_]
+            assert solr.search("*:*", rows=0).hits > 1.5 * int(seeds)
+        solr.commit()
+    print(json.dumps(record))
+"""
+# It is killed when the rebuild first reports a phase, or once it has moved the alias.
+DOOMED = """
+    import os, sys, solrroute
+    from solrroute._engine.job import Job
+    from solrroute._features.admin.rebuild import lease
+    source, name, into, phase = sys.argv[1:]
+    lease._DEAD_AFTER, write = 1, lease.Lease.write
+    die = lambda now, *_: now == phase and os.kill(os.getpid(), 9)
+    lease.Lease.write = lambda *a, **k: die(k.get("phase")) or write(*a, **k)
+    Job.show = lambda job, now, *_: die(now)
+    solrroute.Cluster(source).admin.rebuild(name, into, shards=3, replicas=1)
+"""
+
+
+@pytest.fixture
+def admin(solr_admin, monkeypatch):
+    monkeypatch.setattr("solrroute._features.admin.rebuild.lease._DEAD_AFTER", 6)
+    return solr_admin
+
+
+@pytest.fixture
+def name():
+    return f"shop{next(_numbers)}"
+
+
+class Writers:
+    """One process on each kind of source."""
+
+    def __init__(self, sandbox, name, solr):
+        self._sandbox, self._name = sandbox, name
+        seeds = ({"id": f"{mine}{n}", "n_i": 0} for mine in "ab" for n in range(SEEDS))
+        solr.index(seeds, commit=True)
+        self._processes = [
+            subprocess.Popen(
+                [sys.executable, "-c", textwrap.dedent(WRITER), source, name, mine, str(SEEDS)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                cwd=ROOT,
+            )
+            for mine, source in zip("ab", [sandbox.source, sandbox.nodes[0].url], strict=True)
+        ]
+        for process in self._processes:
+            process.stdout.readline()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        for process in self._processes if kind else ():
+            process.kill()
+        records = [process.communicate(timeout=150)[0] for process in self._processes]
+        if kind is None:
+            assert [process.returncode for process in self._processes] == [0, 0]
+            found = searchable(self._sandbox, self._name)
+            held = {id_: document["n_i"] for id_, document in found.items()}
+            assert held == json.loads(records[0]) | json.loads(records[1])
+
+
+def status(sandbox, name):
+    return sandbox.admin("CLUSTERSTATUS", collection=name)["cluster"]["collections"][name]
+
+
+def test_a_call_happens_once_when_replies_are_lost_and_its_result_can_be_used(
+    solr_cloud, admin, name, config_with, connect, tmp_path
+):
+    def lose_first_replies(request, **options):
+        reply = send(request, **options)
+        if any(f"action={each}" in request.url for each in to_lose):
+            to_lose.remove(next(each for each in to_lose if f"action={each}" in request.url))
+            raise requests.ConnectionError("lost")
+        return reply
+
+    session, to_lose = requests.Session(), ["UPLOAD", "CREATE&", "ADDREPLICA", "CREATEALIAS"]
+    send, session.send = session.send, lose_first_replies
+    folder = config_with(schema=[NEW_FIELD])
+    archive = shutil.make_archive(tmp_path / "zipped", "zip", folder.parent, folder.name)
+    with solrroute.Cluster(solr_cloud.nodes[0].url, session=session) as cluster:
+        cluster.admin.upload_configset(name, archive)
+        cluster.admin.create_collection(f"{name}_1", configset=name)
+        reply = cluster.admin.run("ADDREPLICA", collection=f"{name}_1", shard="shard1")
+        cluster.admin.set_alias(name, f"{name}_1")
+        cluster.client(name, timeout=0.4).search("*:*")
+    assert to_lose == []
+    assert reply["success"]
+    assert len(status(solr_cloud, f"{name}_1")["shards"]["shard1"]["replicas"]) == 2
+    connect(name).add({"id": "1"}, commit=True)
+    assert searchable(solr_cloud, name)["1"]["added"] == "yes"
+
+    with pytest.raises(solrroute.RejectedError, match="already exists"):
+        admin.upload_configset(name, folder)
+    with pytest.raises(solrroute.RejectedError, match="already exists"):
+        admin.create_collection(f"{name}_1")
+    with pytest.raises(solrroute.RejectedError, match="alias"):
+        admin.delete_collection(f"{name}_1")
+    admin.delete_alias(name)
+    admin.delete_collection(f"{name}_1")
+    assert f"{name}_1" not in admin.run("LIST")["collections"]
+
+
+@pytest.mark.one_version
+def test_a_rebuild_under_writes_and_a_killed_node_loses_nothing(
+    solr_cloud, admin, name, config_with, connect
+):
+    def kill_in_mid_copy(document):
+        if next(copied) == SEEDS:
+            solr_cloud.nodes[2].kill()
+        return document
+
+    copied = itertools.count()
+    solr_cloud.create_collection(f"{name}_1", 2, 2)
+    admin.set_alias(name, f"{name}_1")
+    admin.upload_configset(name, config_with(schema=[NEW_FIELD]))
+    with Writers(solr_cloud, name, connect(name)):
+        how = {"configset": name, "shards": 3, "transform": kill_in_mid_copy}
+        report = admin.rebuild(name, f"{name}_2", **how)
+    assert report.copied > 1.5 * SEEDS and report.caught_up and report.deleted and report.paused
+    assert solr_cloud.admin("LISTALIASES")["aliases"][name] == f"{name}_2"
+    shards = status(solr_cloud, f"{name}_2")["shards"].values()
+    assert [len(shard["replicas"]) for shard in shards] == [2, 2, 2]
+    assert {each["added"] for each in searchable(solr_cloud, name).values()} == {"yes"}
+    old_shards = status(solr_cloud, f"{name}_1")["shards"].values()
+    assert "recovering" not in {r["state"] for s in old_shards for r in s["replicas"].values()}
+    stale = requests.post(f"{solr_cloud.nodes[0].url}/{name}_1/update", json=[{"id": "x"}])
+    assert stale.status_code == 403
+    with pytest.raises(solrroute.RejectedError, match="read-only"):
+        connect(f"{name}_1", timeout=5).add({"id": "x"})
+    solr_cloud.heal()  # although the old collection's replicas on that node cannot recover
+    assert solr_cloud.nodes[2].pid
+
+
+@pytest.mark.one_version
+def test_a_rebuild_that_is_killed_in_each_phase_is_finished_by_the_next(
+    solr_cloud, admin, name, connect
+):
+    solr_cloud.create_collection(name, 2, 1)
+    solr, into = connect(name), f"{name}_2"
+    with Writers(solr_cloud, name, solr):
+        for phase in ("copying", "catching up", "pausing", "replaced"):
+            command = sys.executable, "-c", textwrap.dedent(DOOMED), solr_cloud.source
+            assert subprocess.run([*command, name, into, phase], cwd=ROOT).returncode == -9
+            assert (name in solr_cloud.admin("LISTALIASES")["aliases"]) == (phase == "replaced")
+            if phase == "pausing":
+                with pytest.raises(solrroute.UnavailableError, match="run it again, or call admin"):
+                    solr.with_options(timeout=1).add({"id": "never"})
+        with pytest.warns(RuntimeWarning, match="An earlier run has rebuilt"):
+            admin.rebuild(name, into)
+    assert len(status(solr_cloud, into)["shards"]) == 3
+    assert admin.abort_rebuild(name) is False
+
+
+def test_what_another_clients_long_request_wrote_as_the_pause_began_is_carried_over(
+    solr_cloud, admin, name, caplog
+):
+    def body():
+        yield b"["
+        while not is_over.wait(0.003):
+            sent.append(id_ := f"{len(sent)}")
+            yield b'{"id": "%b"},%b' % (id_.encode(), b" " * 10_000)  # past Solr's buffer
+
+    def write_until_refused():
+        with contextlib.suppress(requests.ConnectionError):
+            requests.post(f"{core}/update", body(), headers={"Content-Type": "application/json"})
+
+    caplog.set_level("INFO", "solrroute")
+    solr_cloud.create_collection(name)
+    [replica] = status(solr_cloud, name)["shards"]["shard1"]["replicas"].values()
+    core, sent, is_over = f"{replica['base_url']}/{replica['core']}", [], threading.Event()
+    (writer := threading.Thread(target=write_until_refused)).start()
+    try:
+        admin.rebuild(name, f"{name}_2")
+    finally:
+        is_over.set()
+        writer.join()
+    held = requests.post(f"{core}/get", {"id": sent, "distrib": "false"}).json()["response"]["docs"]
+    assert searchable(solr_cloud, name).keys() == {document["id"] for document in held}
+    assert "A write overlapped" in caplog.text
+
+
+@pytest.mark.one_version
+def test_a_rebuild_that_cannot_be_whole_leaves_the_old_collection_serving(
+    solr_cloud, admin, name, connect, monkeypatch
+):
+    def meddle(document):
+        with pytest.raises(solrroute.RebuildError, match="Another process"):
+            admin.rebuild(name, f"{name}_3")
+        return document | {"n_i": "text"}
+
+    def outrun(document):
+        solr.add([{"id": next(ids)} for _ in range(2)])
+        threading.Event().wait(0.05)
+        return document
+
+    solr_cloud.create_collection(name)
+    solr, into, ids = connect(name), f"{name}_2", itertools.count(2)
+    solr.add({"id": "1"})
+    with pytest.raises(solrroute.RebuildError, match="no configset 'typo'"):
+        admin.rebuild(name, into, configset="typo")
+    with pytest.raises(solrroute.FailureLimitError) as caught:
+        admin.rebuild(name, into, transform=meddle)
+    assert [outcome.id for outcome in caught.value.report.failed] == ["1"]
+    for constant in ("_QUICK_ROUND", "_BEARABLE_ROUND"):
+        monkeypatch.setattr(f"solrroute._features.admin.rebuild.cutover.{constant}", 0.05)
+    with pytest.raises(solrroute.RebuildError, match="Writes outrun the catch-up"):
+        admin.rebuild(name, into, transform=outrun)
+    solr_cloud.delete_collection(into)
+    solr_cloud.create_collection(into)
+    connect(into).add({"id": "someone else's"})
+    assert "Undone" in run_cli("rebuild", solr_cloud.source, name, "--abort").stdout
+    solr_cloud.delete_collection(into)  # which fails if the abort has deleted it
+    solr.add({"id": "lossy", "_text_": "words"})
+    with pytest.raises(solrroute.ConfigurationError, match="lose the values of _text_"):
+        admin.rebuild(name, into)
+    assert into not in solr_cloud.admin("LIST")["collections"]
+    assert not solr_cloud.admin("LISTALIASES")["aliases"]
+    assert "property.solrroute.rebuild" not in status(solr_cloud, name)
+
+
+@side_by_side
+@pytest.mark.one_version
+def test_asyncio_rebuilds_from_the_callers_own_source(solr_cloud, admin, name, connect):
+    async def main():
+        async def documents():
+            await solr.add({"id": "brief"})
+            for id_ in ("kept", "changed", "deleted", "only_here", "brief", *["unwanted"] * 1000):
+                yield {"id": id_, "from_s": "source"}
+            await solr.add([{"id": "changed"}, {"id": "new"}, {"id": "unknown"}])
+            await solr.add({"id": "kid", "_root_": "tree", "n_i": {"set": 2}})
+            await solr.delete(["deleted", "brief"])
+
+        async def fetch(ids):
+            return [{"id": id_, "from_s": "fetch"} for id_ in ids if id_ != "unknown"]
+
+        async with solrroute.aio.connect(solr_cloud.source, name) as solr:
+            await solr.add([{"id": id_} for id_ in ("kept", "changed", "deleted", "not_in_source")])
+            await solr.add({"id": "tree", "kids": [{"id": "kid", "n_i": 1}]})
+            return await solr.admin.rebuild(
+                name,
+                f"{name}_2",
+                documents=documents(),
+                fetch=fetch,
+                transform=lambda document: None if document["id"] == "unwanted" else document,
+                min_ratio=0.8,
+                progress=True,
+            )
+
+    solr_cloud.create_collection(name)
+    report = asyncio.run(main())
+    assert {id_: each["from_s"] for id_, each in searchable(solr_cloud, name).items()} == {
+        **dict.fromkeys(["kept", "only_here"], "source"),
+        **dict.fromkeys(["changed", "new", "tree"], "fetch"),
+    }
+    assert (report.copied, report.caught_up, report.deleted) == (5, 3, 2)
+
+
+@side_by_side
+@pytest.mark.one_version
+def test_the_command_line_creates_rebuilds_and_asks_before_it_deletes(
+    solr_cloud, admin, name, config_with
+):
+    def exists(collection):
+        return collection in solr_cloud.admin("LIST")["collections"]
+
+    source = solr_cloud.source
+    run_cli("create", source, f"{name}_1", "--config-dir", config_with())
+    run_cli("alias", source, name, f"{name}_1")
+    assert "0 copied" in run_cli("rebuild", source, name, "--into", f"{name}_2").stdout
+    assert "is an alias" in run_cli("delete", source, name, "--yes", status=2).stderr
+    run_cli("delete", source, f"{name}_1", input="n\n", status=1)
+    assert exists(f"{name}_1")
+    run_cli("delete", source, f"{name}_1", input="y\n")
+    assert eventually(lambda: not exists(f"{name}_1"))
+
+
+@side_by_side
+@pytest.mark.one_version
+def test_a_failure_has_solrs_reason_and_shards_can_be_named(solr_cloud, admin, name, config_with):
+    broken = config_with(schema=[("</schema>", '<field name="x" type="misspelt"/></schema>')])
+    admin.upload_configset(name, broken)
+    with pytest.raises(solrroute.RejectedError, match="Unknown fieldType 'misspelt'"):
+        admin.create_collection(f"{name}_1", configset=name)
+    no_version = config_with(schema=[('name="_version_"', 'name="no_version"')])
+    with pytest.raises(solrroute.SandboxError, match="_version_ field must exist"):
+        solr_cloud.create_collection(f"{name}_3", config_dir=no_version)
+    implicit = "-p", "router.name=implicit", "-p", "shards=eu,us"
+    run_cli("create", solr_cloud.source, f"{name}_2", "--config-dir", config_with(), *implicit)
+    assert status(solr_cloud, f"{name}_2")["shards"].keys() == {"eu", "us"}
+
+
+@pytest.mark.one_version
+def test_an_action_that_moves_replicas_returns_when_they_serve(solr_cloud, admin, name, connect):
+    def serving():
+        replicas = replicas_of(solr_cloud, name)
+        assert {replica["state"] for replica in replicas} == {"active"}
+        return sorted((replica["shard"], replica["node_name"]) for replica in replicas)
+
+    one, two, three = (node.node_name for node in solr_cloud.nodes)
+    solr_cloud.create_collection(name, createNodeSet=one)
+    connect(name).add([{"id": n} for n in range(50)], commit=True)
+    admin.run("REPLACENODE", sourceNode=one, targetNode=two)
+    assert serving() == [("shard1", two)]
+    admin.run("ADDREPLICA", collection=name, shard="shard1", node=three)
+    assert serving() == sorted([("shard1", two), ("shard1", three)])
+    admin.run("SPLITSHARD", collection=name, shard="shard1")
+    assert [shard for shard, _ in serving()] == ["shard1_0", "shard1_0", "shard1_1", "shard1_1"]
+    admin.run("DELETENODE", node=three)
+    assert three not in dict(map(reversed, serving()))
