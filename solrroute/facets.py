@@ -9,7 +9,7 @@ import orjson
 
 from solrroute._model.values import plain
 from solrroute.errors import ConfigurationError
-from solrroute.query import Query, field_name, only_field
+from solrroute.query import Query, field_name, has, only_field
 
 __all__ = ["Bucket", "Facet", "FacetResult", "queries", "ranges", "stats", "terms"]
 
@@ -114,6 +114,8 @@ def queries(
     """A bucket for each query, with its label as the value. The keywords are as in `terms`."""
     if not all(isinstance(each, Query) for each in labelled.values()):
         raise TypeError("A facet takes queries from solrroute.query. For Solr's syntax, see raw().")
+    if any(has(each, "knn") for each in labelled.values()):
+        raise ConfigurationError("A facet would count each shard's nearest, so it cannot take knn.")
     fields = set(map(only_field, labelled.values()))
     own_field = fields.pop() if len(fields) == 1 else None
     return Facet("query", own_field, dict(labelled), facets, multi_select)

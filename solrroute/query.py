@@ -53,6 +53,7 @@ class Query:
     _alone: str = ""  # its text as a whole query, if that is not the same
     _kind: Kind = ""
     _top_k: int = 0
+    _looks_for: tuple[tuple[str, str], ...] = ()  # fields, each with a value
     _only: str = ""  # for a search for neighbours, a clause that they have to match afterwards
 
     def __and__(self, other: "Query") -> "Query":
@@ -102,7 +103,12 @@ def everything() -> Query:
 
 def term(field: str, value: Any) -> Query:
     """The field has this value: text, a number, a boolean, a date or a UUID."""
-    return _on(field, quoted(value))
+    return Query(
+        "",
+        f"{field_name(field)}:{quoted(value)}",
+        _field=field,
+        _looks_for=((field, _text(value)),),
+    )
 
 
 def any_of(field: str, values: Iterable[Any]) -> Query:
@@ -114,7 +120,8 @@ def any_of(field: str, values: Iterable[Any]) -> Query:
         raise TypeError(f"any_of takes a list of values, not {type(values).__name__}.")
     field, listed = field_name(field), [*dict.fromkeys(map(_text, values))]
     kind: Kind = "long list" if len(listed) > LONG_LIST else ""
-    return Query("", _one_of(field, listed), _field=field, _kind=kind)
+    first = tuple((field, each) for each in listed[:LONG_LIST])
+    return Query("", _one_of(field, listed), _field=field, _kind=kind, _looks_for=first)
 
 
 def between(field: str, low: Any = None, high: Any = None) -> Query:
@@ -172,16 +179,21 @@ def text(
             f"({{!edismax qf='{in_fields}' {typed_words.ONLY_WORDS} {settings} v={local(syntax)}}})"
         )
 
-    # Word by word, Solr misses a synonym of several words. Otherwise it can miss a string field.
+    # Word by word, Solr misses a synonym of several words, and otherwise a string among them.
     plain_words = typed_words.escaped(words)
-    clause = (
-        f"({edismax('sow=true mm=0', plain_words)} OR {edismax('sow=false mm=0', plain_words)})^0.5"
+    as_one_string = f' "{plain_words}"^0.01' if len(words) > 1 else ""
+    apart, together = (
+        edismax("sow=true mm=0", plain_words + as_one_string),
+        edismax("sow=false mm=0", plain_words),
     )
-    if all_words and len(words) > 1:
-        in_any = edismax("sow=true mm=0", typed_words.each_required(words, len(weights)))
+    clause = f"({apart} OR {together})^0.5"
+    if all_words:
+        in_any = edismax("sow=true mm=100%", typed_words.each_required(words, len(weights)))
         in_one = edismax("sow=false mm=100%", plain_words)
         clause = f"+({clause} OR {_NOTHING}) +({in_any} OR {in_one})^=0"
-    return Query("", f"({clause})", _kind="text")
+    return Query(
+        "", f"({clause})", _kind="text", _looks_for=tuple((name, typed) for name in weights)
+    )
 
 
 def knn(field: str, values: Iterable[float], top_k: int = 10) -> Query:
@@ -228,6 +240,13 @@ def fields_in(query: Query, kind: Kind | None = None) -> Iterator[str]:
         yield query._field
     for part in query._parts:
         yield from fields_in(part, kind)
+
+
+def values_in(query: Query) -> Iterator[tuple[str, str]]:
+    """Fields, each with a value or a text that it is searched for."""
+    yield from query._looks_for
+    for part in query._parts:
+        yield from values_in(part)
 
 
 def knn_clauses(query: Query, filters: Iterable[Query]) -> list[tuple[str, int]]:

@@ -28,6 +28,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
 from solrroute._engine.configs import Configs, Key
 from solrroute._engine.earlier_copies import EarlierCopy, LeftCopies
@@ -95,7 +96,7 @@ class RoutingMemory:
     # For each collection, when its schema was fetched, and that schema unless it was withheld.
     schemas: dict[str, tuple[float, Schema | None]] = field(default_factory=dict)
     # For each collection and search handler, when it was asked, and the parameters that it adds.
-    handler_params: dict[object, tuple[float, dict[str, str]]] = field(default_factory=dict)
+    handler_params: dict[object, tuple[float, Any]] = field(default_factory=dict)
     # For each name, the collections that it led writes to since its last commit, and when.
     uncommitted: dict[str, dict[str, float]] = field(default_factory=dict)
 

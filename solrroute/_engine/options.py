@@ -41,7 +41,7 @@ class OptionFields:
         session: A `requests.Session` to send through.
         max_reply_bytes: The largest reply to accept, as sent and as expanded; None for no limit.
         always_commit: Whether each write commits, unless the call says otherwise.
-        search_handler: The handler that `search` uses by default.
+        search_handler: The handler for `find` and `scan`, and by default for `search`.
         use_qt_param: Whether to name that handler in `qt`, and not in the path.
         results_cls: What `search` makes of the decoded response.
         decoder: A `json.JSONDecoder` for responses.

@@ -58,6 +58,6 @@ def _clauses(words: Sequence[str], fields: int, longest_phrase: int) -> int:
     """Of the whole of `text`. It has phrases only if all words are required."""
     tokens = sum(len(_TOKEN.findall(word)) or 1 for word in words)
     if not longest_phrase:
-        return 2 * fields * tokens
+        return fields * (2 * tokens + 1)
     phrases = sum(len(_phrases_around(words, at, longest_phrase)) for at in range(len(words)))
-    return fields * (4 * tokens + phrases) + len(words)
+    return fields * (4 * tokens + phrases + 1) + len(words)

@@ -10,6 +10,7 @@ from typing import Any
 from uuid import UUID
 
 MAX_DEPTH = 64
+_MOST_ZEROS = 50  # up to which a small Decimal is written out, and not as in 1E-8
 
 Document = dict[str, Any]
 
@@ -23,7 +24,7 @@ def scalar(value: object) -> str:
     if isinstance(value, Decimal):
         if not value.is_finite():
             raise ValueError(f"{value} is not a number that Solr can store")
-        return str(value)
+        return format(value, "f") if -_MOST_ZEROS < value.adjusted() < 0 else str(value)
     if isinstance(value, UUID):
         return str(value)
     if issubclass(type(value), str):

@@ -79,8 +79,9 @@ def _cores(context: Context, collection: str | None) -> Operation[dict[str, set[
 
 def _await_serving(context: Context, name: str, cores: set[str], action: str) -> Operation[None]:
     def are_serving(state: Snapshot) -> bool:
-        shards = state.collections[name].active_shards if name in state.collections else ()
-        return cores <= {r.core for shard in shards if shard.leader for r in shard.usable_replicas}
+        shards = state.collections[name].shards if name in state.collections else ()
+        made = (s for s in shards if s.state == "inactive" or (s.is_active and s.leader))
+        return cores <= {replica.core for shard in made for replica in shard.usable_replicas}
 
     try:
         yield from await_collection(context, name, are_serving)

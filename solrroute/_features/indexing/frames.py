@@ -125,23 +125,12 @@ def _pandas_rows(
     frame: Any, names: list[str], destination: Destination
 ) -> Iterator[dict[str, Any]]:
     """Not by way of Arrow, which would copy the whole frame and refuse mixed columns."""
-    # In a field that Solr has yet to guess, integers would leave no room for later fractions.
-    declared = (n for n in names if destination.kind_of(n) not in (None, "float", "double"))
-    integers = {name: "Int64" for name in declared if _holds_integers(frame[name])}
     narrow = [name for name in names if frame[name].dtype == "float32"]  # see `_as_written`
     for start in range(0, len(frame), _ROWS_AT_ONCE):
-        part = frame.iloc[start : start + _ROWS_AT_ONCE].astype(integers)
+        part = frame.iloc[start : start + _ROWS_AT_ONCE]
         part = part.astype(dict.fromkeys(narrow, str)).astype(dict.fromkeys(narrow, float))
         columns = [part[name].astype(object).where(part[name].notna(), None) for name in names]
         yield from _documents(names, [column.tolist() for column in columns], destination)
-
-
-def _holds_integers(column: Any) -> bool:
-    """pandas turns a column of integers into floats as soon as a cell is missing."""
-    if column.dtype != "float64" or not column.hasnans:
-        return False
-    present = column.dropna()
-    return bool(((present.abs() <= _LARGEST_EXACT_FLOAT) & (present.round() == present)).all())
 
 
 def _arrow_values(column: Any, field: Any) -> list[Any]:
@@ -212,8 +201,8 @@ def _in_base64(value: Any) -> Any:
     return base64.b64encode(value).decode() if isinstance(value, bytes | bytearray) else value
 
 
-def _as_id(value: Any) -> Any:
-    """Or else a gap in the column would turn the id 1 into "1.0"."""
+def _as_whole(value: Any) -> Any:
+    """pandas makes floats of integers as soon as a cell is missing, and 1 would become "1.0"."""
     is_whole = isinstance(value, float) and value.is_integer()
     return int(value) if is_whole and abs(value) < _LARGEST_EXACT_FLOAT else value
 
@@ -225,9 +214,11 @@ def _documents(
     for at, name in enumerate(names):
         types = set(map(type, columns[at]))
         needs_a_look |= dict in types or (name == key and float in types)
-        if name == key and float in types:
-            columns[at] = list(map(_as_id, columns[at]))
-        elif destination.kind_of(name) == "binary":
+        # In a field that Solr has yet to guess, integers would leave no room for later fractions.
+        kind = "string" if name == key else destination.kind_of(name)
+        if float in types and kind in ("string", "text", "int", "long"):
+            columns[at] = list(map(_as_whole, columns[at]))
+        elif kind == "binary":
             columns[at] = list(map(_in_base64, columns[at]))
     for row in zip(*columns, strict=True):
         document = {n: value for n, value in zip(names, row, strict=True) if value is not None}

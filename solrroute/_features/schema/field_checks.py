@@ -64,6 +64,12 @@ class FieldChecks:
             raise ValueError("Solr would join the lists within its list into one")
         members = list(map(check, value))
         if members != value and not self._field(name):  # Solr guesses text for a mixed list
+            if any(
+                type(each) is int and held_as(64, each) is None for each in value
+            ) and float in map(type, value):
+                raise ValueError(
+                    "beside a fraction, Solr would round a whole number that is so long"
+                )
             return [text_of(each) if type(each) in (int, float) else each for each in members]
         return members
 
@@ -86,6 +92,8 @@ class FieldChecks:
             return partial(_whole_number, _BITS[kind])
         if kind in ("float", "double", "vector"):
             return partial(_fraction, 64 if kind == "double" else 32)
+        if field.solr_class == "DateRangeField":
+            return _date
         return {"bool": _boolean, "date": _date}.get(kind, _text)
 
     def _of_new_field(self, value: Any) -> Any:

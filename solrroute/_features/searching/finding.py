@@ -10,12 +10,18 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
 from solrroute._features.schema.fetching import recent_schema, unique_key
 from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name
+from solrroute._features.schema.stored_forms import as_boolean
 from solrroute._features.schema.typed_values import Builder, Dates, builder_for, dates_for
 from solrroute._features.searching import reading
+from solrroute._features.searching.handlers import HandlerParams, handler_params, refuse
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
-from solrroute._features.searching.paging import Cursor, Pager, handler_params, is_partial
+from solrroute._features.searching.paging import Cursor, Pager, is_partial
 from solrroute._features.searching.parameters import refuse_overridden
-from solrroute._features.searching.prepared_queries import refuse_long_lists, with_overall_nearest
+from solrroute._features.searching.prepared_queries import (
+    each_with_overall_nearest,
+    query_text,
+    refuse_long_lists,
+)
 from solrroute._features.searching.reading import search_request
 from solrroute._features.searching.sorting import order_for
 from solrroute._model.schema import Schema
@@ -29,7 +35,15 @@ from solrroute.facets import (
     multi_select_fields,
     results_of,
 )
-from solrroute.query import Query, field_name, fields_in, has, local, only_field, with_filters
+from solrroute.query import (
+    Query,
+    field_name,
+    fields_in,
+    has,
+    local,
+    only_field,
+    values_in,
+)
 
 D = TypeVar("D")
 
@@ -134,12 +148,18 @@ def find(
     _check_fields(schema, [query, *filters], facets)
     search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
     added = yield from handler_params(context, name, key, search)
-    if sort and added.get("sort", order) != order:
-        raise ConfigurationError(
-            "Solr's handler sets sort itself. Give the client another search_handler."
-        )
+    shards = sum(len(each.active_shards) for each in collections)
+    _check_handler(
+        added,
+        order if sort else None,
+        bool(filters or params.get("fq")),
+        shards > 1 and "score " in order,
+    )
+    if shards > 1:
+        ours["distrib"] = params.get("distrib", "true")
 
-    text = yield from _query_text(context, search, query, filters)
+    filters = yield from each_with_overall_nearest(context, search, filters)
+    text = yield from query_text(context, search, query, filters)
     if filters:
         ours["fq"] = [
             _tagged(f"t{n}", str(each)) if facets else str(each) for n, each in enumerate(filters)
@@ -148,10 +168,9 @@ def find(
     if facets:
         others = yield from _queries_without_filters(context, search, query, filters, facets)
         text = _tagged("q", text) if others else text
-        shards = sum(len(each.active_shards) for each in collections)
         faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards)
     # A handler that forces a dismax parser would take our syntax for words.
-    if "dismax" in added.get("defType", ""):
+    if "dismax" in added.forced.get("defType", ""):
         ours |= {"q": "", "q.alt": text, **({} if has(query, "raw") else {"qf": key})}
     else:
         ours["q"] = text
@@ -228,6 +247,17 @@ def _check_params(
         raise ConfigurationError(f"{', '.join(params)} would have no effect without a raw() query.")
 
 
+def _check_handler(
+    added: HandlerParams, sort: str | None, has_filters: bool, merges_scores: bool
+) -> None:
+    if sort and added.forced.get("sort", sort) != sort:
+        refuse("sets sort itself")
+    if has_filters and "fq" in added.forced:
+        refuse("sets fq itself, and would ignore the filters")
+    if merges_scores and "score" not in added.forced.get("fl", "score"):
+        refuse("sets fl itself, so that its shards give no scores")
+
+
 def _check_fields(
     schema: Schema | None, queries: Sequence[Query], facets: Mapping[str, Facet] | None
 ) -> None:
@@ -240,18 +270,15 @@ def _check_fields(
             raise ConfigurationError(
                 f"{name!r} cannot be searched: it is not indexed, and has no docValues."
             )
+    for name, value in (each for query in queries for each in values_in(query)):
+        if (field := schema.field(name)) and field.kind == "bool" and as_boolean(value) is None:
+            raise ConfigurationError(f"{name!r} holds booleans, and Solr would misread {value!r}.")
     for name in counted_fields(facets) if facets else ():
         if (field := schema.field(name)) and not field.can_be_counted:
             raise ConfigurationError(
                 f"Solr cannot count the values of {name!r}, which has no docValues. "
                 "Copy it to a string field, and count that."
             )
-
-
-def _query_text(
-    context: Context, search: HandlerRequest, query: Query, filters: Sequence[Query]
-) -> Operation[str]:
-    return with_filters((yield from with_overall_nearest(context, search, query, filters)), filters)
 
 
 def _queries_without_filters(
@@ -265,7 +292,7 @@ def _queries_without_filters(
     texts: dict[str | None, str] = {}
     for name in multi_select_fields(facets) if has(query, "knn") else ():
         if len(others := [each for each in filters if only_field(each) != name]) < len(filters):
-            texts[name] = yield from _query_text(context, search, query, others)
+            texts[name] = yield from query_text(context, search, query, others)
     return texts
 
 

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from solrroute._engine.freshness import echoed
 from solrroute._engine.operation import Context, Operation
-from solrroute._engine.request import BUILD_PARAMS, READABLE_REPLY, HandlerRequest
+from solrroute._engine.request import HandlerRequest
 from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.reads import Read
-from solrroute._features.schema.fetching import KEPT_FOR
+from solrroute._features.searching.handlers import HandlerParams, refuse
 from solrroute._features.searching.reading import answer_to, read
 from solrroute._model.collection import Collection
-from solrroute.errors import ConfigurationError, RejectedError
+from solrroute.errors import ConfigurationError
 
 _TO_URL, _FROM_URL = str.maketrans("+/=*", "-_~!"), str.maketrans("-_~!", "+/=*")
 _MARK, _CHECKSUM = r"(?P<mark>[\w~!-]*)", r"\.[0-9a-f]{8}"
@@ -27,19 +26,9 @@ _VERSIONS = (
 )
 
 
-# What Solr echoes in place of these, the handler forces on every request.
-_MATCHING_NOTHING = {
-    "q": "{!bool}",
-    "defType": "lucene",
-    "group": "false",
-    "rows": "0",
-    "sort": "_docid_ asc",
-}
-_OF_INTEREST = ("defType", "group", "rq", "rows", "sort", "shards.preference")
 # Solr then chooses among a shard's replicas by the time of the first page.
 _SAME_REPLICAS = "replica.base:stable:hash:NOW"
 _MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
-_ADVICE = "Give the client another search_handler."
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,39 +78,11 @@ def checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}"
 
 
-def handler_params(
-    context: Context, collection: str, key: str | None, search: HandlerRequest
-) -> Operation[dict[str, str]]:
-    """What the handler adds or forces. Unlike the Config API, this needs no further permission."""
-    known, now = context.cluster.memory.handler_params, context.cluster.clock.now()
-    own = {name: search.param(name) for name in ("qt", "useParams") if search.param(name)}
-    which = collection, search.handler, *own.values()
-    if which not in known or now - known[which][0] >= KEPT_FOR:
-        echo = {**READABLE_REPLY, "echoParams": "all", "distrib": "false", "qf": key or ()}
-        params = {**own, **dict.fromkeys(BUILD_PARAMS, "false"), **_MATCHING_NOTHING, **echo}
-        task = Read(context.name, HandlerRequest("GET", search.handler, params))
-        try:
-            response = (
-                yield from answer_to(context, task.as_search(context.options.hedge))
-            ).response
-        except RejectedError as error:
-            if error.status != 400:
-                raise
-            response = dict(error.body or {})  # a default may need a parameter of the caller's
-        applied = {name: echoed(response, name) for name in _OF_INTEREST}
-        known[which] = (
-            now,
-            {n: v for n, v in applied.items() if v and v != _MATCHING_NOTHING.get(n)},
-        )
-    return known[which][1]
-
-
 @dataclass
 class Pager:
     """
     Attributes:
         request: The search, without what selects a page.
-        added: The result of `handler_params`.
         may_use_marks: False if Solr has no cursor for it, whatever the handler adds.
         is_plain: Whether the request is sure to be nothing but a search.
     """
@@ -129,22 +90,22 @@ class Pager:
     context: Context
     collections: Sequence[Collection]
     request: HandlerRequest
-    added: Mapping[str, str]
+    added: HandlerParams
     may_use_marks: bool
     is_plain: bool
 
     def page(self, at: Cursor, limit: int) -> Operation[tuple[dict[str, Any], Cursor | None]]:
         """The response, and the cursor for what follows it."""
         request, added = self.request, self.added
-        is_grouped = request.is_true("group") or added.get("group") in ("true", "on")
+        is_grouped = request.is_true("group") or added.forced.get("group") in ("true", "on")
         if is_grouped:
             request = request.with_params({"group.main": "true"})
         if goes_by_score := self._replicas_may_differ():
             request = self._on_the_same_replicas(request)
         has_cursors = self.may_use_marks and not (
-            is_grouped or request.param("rq") or added.keys() & {"rq", "sort"}
+            is_grouped or request.param("rq") or added.is_reranking or "sort" in added.forced
         )
-        if has_cursors and (at.mark or "rows" in added):
+        if has_cursors and (at.mark or "rows" in added.forced):
             return (yield from self._by_marks(request, at, limit, goes_by_score))
         paged = request.with_params({"rows": str(limit), "start": str(at.seen)})
         response = (yield from self._ask(paged)).response
@@ -156,7 +117,7 @@ class Pager:
         if has_more and is_short and has_cursors:
             return (yield from self._by_marks(request, at, limit, goes_by_score))
         if has_more and is_short and not is_grouped:
-            raise ConfigurationError(f"Solr's handler caps rows, and has no cursor. {_ADVICE}")
+            refuse("caps rows, and has no cursor")
         return response, Cursor(at.now, "", seen) if has_more and not is_short else None
 
     def _by_marks(
@@ -191,7 +152,9 @@ class Pager:
                 )
             else:
                 at = Cursor(at.now, answer.response.get("nextCursorMark", ""), seen, replicas, skip)
-            has_run_out = count < rows and seen >= found["numFound"] and "rows" not in self.added
+            has_run_out = (
+                count < rows and seen >= found["numFound"] and "rows" not in self.added.forced
+            )
             is_last = skip >= 0 and (not count or is_everything or has_run_out)
             if is_last or len(documents) == limit or is_partial(whole):
                 whole["response"] = {**found, "docs": documents}
@@ -204,7 +167,7 @@ class Pager:
         return has_copies and "score " in self.request.param("sort")
 
     def _on_the_same_replicas(self, request: HandlerRequest) -> HandlerRequest:
-        own = request.param("shards.preference") or self.added.get("shards.preference")
+        own = request.param("shards.preference") or self.added.preference
         rules = own or self.context.cluster.state.default_preference
         if "replica.base" not in rules:
             rules = f"{rules},{_SAME_REPLICAS}".lstrip(",")
@@ -230,9 +193,7 @@ def _joined(earlier: Mapping[str, Any], response: dict[str, Any]) -> dict[str, A
 
 def _documents_in(response: Mapping[str, Any]) -> dict[str, Any]:
     if "response" not in response:
-        raise ConfigurationError(
-            f"Solr's handler gives groups, and no list of documents. {_ADVICE}"
-        )
+        refuse("gives groups, and no list of documents")
     found: dict[str, Any] = response["response"]
     return found
 

@@ -17,16 +17,16 @@ from solrroute._engine.tasks.core_reads import WithCurrentState
 from solrroute._engine.tasks.writes import Write, refusal_of_alias
 from solrroute._engine.updates import Update, UpdateStatus, attach_ids, mark
 from solrroute._features.schema.fetching import unique_key
-from solrroute._features.searching.prepared_queries import check_long_lists, with_overall_nearest
-from solrroute._features.searching.reading import search_request, to_handler
+from solrroute._features.searching.prepared_queries import check_long_lists
+from solrroute._features.searching.reading import to_handler
 from solrroute._features.writing.batches import Batch
 from solrroute._features.writing.commits import commit_after_write, commit_written
 from solrroute._features.writing.encoding import Encoder, encode_delete
 from solrroute._features.writing.receipts import replicas_reached
 from solrroute._model.collection import Collection
 from solrroute._model.values import is_many, required_text
-from solrroute.errors import RejectedError, SolrRouteError, UnavailableError
-from solrroute.query import Query
+from solrroute.errors import ConfigurationError, RejectedError, SolrRouteError, UnavailableError
+from solrroute.query import Query, has
 
 _XML_TAGS = {bool: "bool", int: "int", float: "double", str: "str", list: "arr", dict: "lst"}
 
@@ -200,14 +200,12 @@ def delete(
     requests = UpdateRequests.of(context, handler, params, commit, softCommit, waitSearcher)
     route = (requests.update.param("_route_") or None) if route is None else route
     if isinstance(q, Query):
-        yield from check_long_lists(context, [q])
-        q = str(
-            (
-                yield from with_overall_nearest(
-                    context, search_request(context, {"_route_": route}, None), q, []
-                )
+        if has(q, "knn"):  # it fails within the index writer, which Solr then closes
+            raise ConfigurationError(
+                "Solr cannot delete by knn. Find the documents, and delete their ids."
             )
-        )
+        yield from check_long_lists(context, [q])
+        q = str(q)
     if q is not None:
         return as_xml((yield from _delete_by_query(context, q, route, requests)))
     listed = [each for each in id if each not in (None, "")] if is_many(id) else [id]

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, TextIO
 
 from solrroute._model.schema import Schema
@@ -72,8 +72,11 @@ def read_csv(
         key = schema.unique_key if schema.unique_key in header else None
         fractions = [c for c in header if (f := schema.field(c)) and f.kind in ("float", "double")]
         totals, line = Totals(), line + length
+        row_labels = map(str, count())
         for length, cells in rows:
             if any(map(str.strip, cells)) and cells != written:  # joined files repeat it
+                if not header[0] and cells[0] == next(row_labels):
+                    cells[0] = ""  # pandas numbers its rows in a column without a name
                 document, problem = _document(written, header, cells, separators)
                 problem = _row_problem(header, cells, document, key) or problem
                 if (key is None or header[0] == key) and totals.is_row_of_totals(cells):
@@ -187,7 +190,9 @@ def _row_problem(
     if len(cells) < len(header) and any(header[len(cells) :]):
         return f"it has {len(cells)} cells, and the header has {len(header)}"
     if unnamed := document.keys() - header:
-        return f"it has a value in {min(unnamed)}, which has no name"
+        return (
+            f"it has a value in {min(unnamed)}, which has no name. In pandas, save with index=False"
+        )
     return "" if key is None or key in document else f"its {key!r} is empty"
 
 

@@ -80,10 +80,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _fraction(text: str) -> float | Decimal:
-    is_too_long = (
-        len(text) > _DIGITS_OF_A_FLOAT and len(Decimal(text).as_tuple().digits) > _DIGITS_OF_A_FLOAT
-    )
-    return Decimal(text) if is_too_long else float(text)
+    """A float would make one id of 1.1 and 1.10, or of two that differ in their last digits."""
+    if len(text) > _DIGITS_OF_A_FLOAT and len(Decimal(text).as_tuple().digits) > _DIGITS_OF_A_FLOAT:
+        return Decimal(text)
+    has_extra_zero = text[-1] == "0" and text[-2] != "." and "e" not in text.lower()
+    return Decimal(text) if has_extra_zero else float(text)
 
 
 def _refuse(constant: str) -> NoReturn:

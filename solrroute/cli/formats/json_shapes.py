@@ -47,6 +47,11 @@ def _documents_in(record: Record, schema: Schema, *, is_alone: bool) -> list[Any
     if not (lists or is_table) or _is_id(value.get(schema.unique_key)):
         return None
     holding_ids = [each for each in lists.values() if schema.unique_key in each[0]]
+    own = [name for name in value.keys() - lists.keys() if schema.field(name)]
+    if holding_ids and own and "*" not in schema.declared:
+        raise _error(
+            record, f"it has the field {min(own)!r} and children, but no {schema.unique_key!r}"
+        )
     if len(holding_ids) == 1:
         return list(holding_ids[0])
     if holding_ids or is_table:

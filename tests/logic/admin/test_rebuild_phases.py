@@ -41,6 +41,9 @@ class Cloud(World):
     def is_held(self):
         return '"paused"' in self.books.get(PROPERTY, "") or self.books.get("readOnly") == "true"
 
+    def _also_needs(self, delivery):
+        return [] if delivery.index == "admin" else super()._also_needs(delivery)
+
     def _reply(self, delivery, rule):
         params = {name: values[0] for name, values in delivery.params.items()}
         action, body = params.get("action"), {}
@@ -116,13 +119,13 @@ def test_a_last_round_that_takes_too_long_lets_writes_go_on(world, job):
     assert ended - began < 22 and world.moved_at is None
 
 
-def test_a_node_that_stalls_ends_the_pause_and_the_next_one_moves_the_name(world, job):
-    def stall_once():
+def test_a_node_that_freezes_ends_the_pause_and_the_next_one_moves_the_name(world, job):
+    def freeze_once():
         if len(world.holds) == 1:
-            world.change({"stalled": ["n3"]})
-            world.at(world.now + 10, lambda: world.change({"stalled": []}))
+            world.change({"frozen": ["n3"]})
+            world.at(world.now + 10, lambda: world.change({"frozen": []}))
 
-    run(job, Copier(job, [1, 15, 1, 1], stall_once))
+    run(job, Copier(job, [1, 15, 1, 1], freeze_once))
     [began, ended], [began_again, _] = world.holds
     assert ended - began < 3.5
     assert began + 10 < began_again < world.moved_at

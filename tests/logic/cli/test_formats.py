@@ -44,6 +44,7 @@ def documents(*args, **options):
     ("name", "data"),
     [
         ("f.csv", CSV.encode()),
+        ("f.csv", pd.DataFrame(BOOKS).to_csv().encode()),
         ("F.CSV", SEMICOLONS.replace("\n", "\r\n").encode("utf-8-sig")),
         ("f.csv", f"sep=;\nBooks, 2026;;\n;;\n{SEMICOLONS};;\n\n".encode()),
         ("f.csv", CSV.replace("_d\n", "_d ,,\n").replace(".5\n", ".5,,\n").encode()),
@@ -82,6 +83,7 @@ def test_each_format_gives_the_same_documents_and_so_do_its_rejects(name, data):
         ("f", "PAR1 and no more", "as Parquet"),
         ("f", pd.DataFrame(BOOKS).to_json(), "From pandas"),
         ("f", pd.DataFrame(BOOKS).to_json(orient="split"), "From pandas"),
+        ("f", '{"name_s": "order", "items": [{"id": 1}]}', "'name_s' and children, but no 'id'"),
         ("f", '{"a": [{"id": 1}], "b": [{"id": 2}]}', "not one list"),
         ("f", '{"add": {"doc": {"id": 1}}, "delete": {"id": 2}}', "a delete command"),
         ("f", '{"responseHeader": {"status": 0}, "grouped": {}}', "no list of documents"),
@@ -187,6 +189,20 @@ def test_xml_keeps_lists_children_and_atomic_updates():
             "m": {"set": None},
         }
     ]
+
+
+def test_a_number_keeps_what_tells_it_from_another():
+    found = documents(
+        b'{"id": 1.1}\n{"id": 1.10}\n{"id": 0.000000010}\n{"id": 1.0000000000000000001}'
+    )
+    assert [plain(each["id"]) for each in found] == [
+        1.1,
+        "1.10",
+        "0.000000010",
+        "1.0000000000000000001",
+    ]
+    pd.DataFrame({"id": ["1", "2"], "zip_s": [10115, None]}).to_parquet(file := io.BytesIO())
+    assert json.dumps(documents(file.getvalue())[0]["zip_s"]) == "10115"
 
 
 def test_a_nan_in_json_is_named():

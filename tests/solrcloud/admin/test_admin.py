@@ -354,5 +354,6 @@ def test_an_action_that_moves_replicas_returns_when_they_serve(solr_cloud, admin
     assert serving() == sorted([("shard1", two), ("shard1", three)])
     admin.run("SPLITSHARD", collection=name, shard="shard1")
     assert [shard for shard, _ in serving()] == ["shard1_0", "shard1_0", "shard1_1", "shard1_1"]
+    admin.run("ADDREPLICA", collection=name, shard="shard1", node=one)  # which is inactive now
     admin.run("DELETENODE", node=three)
     assert three not in dict(map(reversed, serving()))

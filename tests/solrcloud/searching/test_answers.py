@@ -25,9 +25,14 @@ HANDLERS = {
     "dismax": ({"defType": "edismax"}, "invariants"),
     "followers": ({"shards.preference": "replica.leader:false"}, "defaults"),
 }
+OTHER_HANDLERS = {
+    "filtering": ({"fq": "genre_s:b"}, "invariants"),
+    "only_ids": ({"fl": "id"}, "invariants"),
+    "local": ({"distrib": "false"}, "defaults"),
+}
 XML = "".join(
     f'<requestHandler name="/{name}" class="solr.SearchHandler"/>{given(f"/{name}", *how)}'
-    for name, how in HANDLERS.items()
+    for name, how in (HANDLERS | OTHER_HANDLERS).items()
 )
 SCHEMA = declaring(
     '<fieldType name="vector" class="solr.DenseVectorField" vectorDimension="2"'
@@ -39,7 +44,7 @@ FILES = {"synonyms.txt": "usa, united states\nnyc, the city of new york\n"}
 TEXTS = {
     "usa": {"title_t": "USA", "year_i": 1776},
     "states": {"title_t": "United States", "year_i": 1965},
-    "nyc": {"title_t": "NYC"},
+    "nyc": {"title_t": "NYC", "kind_s": "Big City"},
     "dune": {"title_t": "Dune", "year_i": 1965},
     "later dune": {"title_t": "Dune", "year_i": 1984},
     "zebra": {"a_txt_en": "The zebra", "year_i": 1965},
@@ -105,6 +110,8 @@ def all_pages(solr, query, **options):
         ("the city of new york", True, {"nyc"}),
         ("dune 1965", True, {"dune"}),
         ("dune - 1965", True, {"dune"}),
+        ("dune,1999", True, set()),
+        ("the-zebra", True, {"zebra", "other zebra"}),
         ("the zebra", True, {"zebra", "other zebra"}),
         ("the zebra 1965", True, {"zebra"}),
         ("dune " * 40 + "1984", True, {"later dune"}),
@@ -116,6 +123,26 @@ def test_text_finds_the_documents_that_have_the_words(solr, typed, all_words, wa
     query = q.text(typed, ["title_t", "a_txt_en", "year_i"], all_words=all_words)
     assert set(ids(solr.find(query))) == wanted
     assert {each["id"] for each in solr.search(query)} == wanted
+
+
+def test_text_finds_a_string_of_several_words_and_refuses_a_boolean(solr):
+    assert ids(solr.find(q.text("Big City", "kind_s", all_words=True))) == ["nyc"]
+    for query in (q.text("tiger", ["title_t", "sold_b"]), q.term("sold_b", "yes")):
+        with pytest.raises(solrroute.ConfigurationError, match="'sold_b' holds booleans"):
+            solr.find(query)
+
+
+def test_what_a_handler_forces_is_heeded_or_refused(name, connect):
+    filtering, only_ids, local = (connect(name, search_handler=each) for each in OTHER_HANDLERS)
+    near = q.knn("vector", [0, 0], 3)
+    assert ids(filtering.find(near)) == ["p01", "p04", "p07"]
+    assert (local.find(IS_PAGED).total, ids(local.find(near))) == (30, IDS[:3])
+    with pytest.raises(solrroute.ConfigurationError, match="would ignore the filters"):
+        filtering.find(IS_PAGED, filters=q.term("id", "p01"))
+    with pytest.raises(solrroute.ConfigurationError, match="no scores"):
+        only_ids.find(IS_PAGED)
+    with pytest.raises(solrroute.ConfigurationError, match="sets defType itself"):
+        connect(name, search_handler="dismax").find(near)
 
 
 def test_a_long_list_for_analysed_text_is_refused(solr):
@@ -202,6 +229,10 @@ def test_knn_gives_the_nearest_of_all_shards(solr):
     page = solr.find(q.knn("vector", [0, 0], 4), filters=q.term("genre_s", "b"), facets=wanted)
     assert ids(page) == IDS[1:11:3]
     assert {b.value: b.count for b in page.facets["g"].buckets} == {"a": 2, "b": 1, "c": 1}
+    assert solr.find(IS_PAGED, filters=near).total == solr.search("*:*", fq=near).hits == 10
+    for refused in (lambda: solr.delete(q=near), lambda: facets.queries({1: near})):
+        with pytest.raises(solrroute.ConfigurationError, match="knn"):
+            refused()
     assert solr.find(IS_PAGED & ~near).total == 20
     with pytest.raises(solrroute.ConfigurationError, match="each shard's nearest"):
         list(solr.scan(near))
