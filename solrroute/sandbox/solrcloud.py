@@ -5,10 +5,19 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from solrroute import Admin, Cluster, SandboxError, SolrRouteError, Tls, ZooKeeperAccessor
+from solrroute import (
+    Admin,
+    Cluster,
+    RejectedError,
+    SandboxError,
+    SolrRouteError,
+    Tls,
+    ZooKeeperAccessor,
+)
 from solrroute.sandbox.install import find_solr
 from solrroute.sandbox.processes import (
     HOST,
@@ -118,8 +127,13 @@ class Sandbox(ServerGroup):
             zk.delete(f"/configs/{name}", recursive=True)
             admin.upload_configset(name, folder)
             zk.set(f"/configs/{name}", b"{}")  # Solr 9 distrusts an upload without a password
-            params = self._without_id_if_safe() | params
-            admin.create_collection(name, shards, replicas, name, **params)
+            create = partial(admin.create_collection, name, shards, replicas, name)
+            try:
+                create(**self._without_id_if_safe() | params)
+            except RejectedError as error:
+                if "core creation failed" not in str(error):
+                    raise
+                create(**params)  # Solr tells why only a request that has an id
 
     def delete_collection(self, name: str) -> None:
         """Delete a collection and its documents."""

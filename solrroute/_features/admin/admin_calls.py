@@ -58,13 +58,7 @@ def to_any_node(
 ) -> Operation[Reply]:
     task = AskAnyNode((yield from node_urls(context)), query)
     task.repeatable = repeatable
-    try:
-        return _unless_failed((yield from context.call(task)).replies[0].response)
-    except (RejectedError, ServerError) as error:
-        reasons = _reasons_in((error.body or {}).get("failure"))
-        if untold := [reason for reason in dict.fromkeys(reasons) if reason not in str(error)]:
-            raise reworded(error, "\n".join([str(error), *untold])) from error.__cause__
-        raise
+    return _unless_failed((yield from context.call(task)).replies[0].response)
 
 
 def request_for(action: str, params: Mapping[str, Any]) -> HandlerRequest:

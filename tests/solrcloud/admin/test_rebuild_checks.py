@@ -11,6 +11,7 @@ import solrroute.aio
 from solrroute import RebuildError
 from tests.support import eventually
 from tests.support.command import run_cli
+from tests.support.relay import NO_REPLY, Relays
 from tests.support.set_ups import BOOKS, SKIPPING, TITLE_TO_TEXT, VERSIONED, books_with, declaring
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import replicas_of, searchable
@@ -322,3 +323,13 @@ def test_a_clients_own_key_and_handler_do_not_apply_to_another_name(cloud):
     other = cloud.connect("elsewhere", lazy=True, unique_key="title_t", search_handler="absent")
     assert other.admin.rebuild(cloud.name, cloud.into).verified == len(BOOKS)
     assert len(cloud.connect().get([book["id"] for book in BOOKS])) == len(BOOKS)
+
+
+@side_by_side
+@pytest.mark.one_version
+def test_a_lost_reply_to_the_copy_of_the_configset_stops_nothing(cloud):
+    filled(cloud)
+    with Relays(cloud.sandbox.nodes) as relays:
+        relays.once("baseConfigSet", NO_REPLY, forwarded=True)
+        cloud.connect(rewrite_url=relays.rewrite).admin.rebuild(cloud.name, cloud.into)
+    assert cloud.aliases() == {cloud.name: cloud.into}

@@ -32,6 +32,8 @@ def copy(job: Job, old: str, configset: str, name: str) -> None:
         query = admin.configset_request("CREATE", name=name, baseConfigSet=configset)
         job.run(to_any_node, old, query)
     except RejectedError as error:
+        if "already exists" in str(error) and sum(each.was_sent for each in error.attempts) > 1:
+            return  # the first request has made it, and its reply was lost
         if "trusted" not in str(error):
             raise
         # Without a password, Solr 9 takes an upload, but copies only what it does not trust.
