@@ -114,10 +114,31 @@ def bulk_load(sandbox, count, rounds, variants, layouts):
                 with solrroute.connect(sandbox.source, name) as solr:
                     assert solr.search("*:*").hits == count
                 sandbox.delete_collection(name)
-                rates[client] += [count / seconds] * (round_ > 0)
+                rates[client] += [count / seconds] if round_ else []
             rows += [[f"3 x {replicas}", client, *spread(each)] for client, each in rates.items()]
     print(f"\n{count:,} documents of {file.stat().st_size // count} bytes")
     print_table(["Layout", "Client", "Documents a second", "Range"], rows)
+
+
+def indexer_cpu(sandbox, count, rounds):
+    def least():
+        """No checks, no order, no outcomes and no sending."""
+        for at in range(0, count, 1000):
+            by_shard = collections.defaultdict(list)
+            for document in docs[at : at + 1000]:
+                by_shard[collection.shard_for(document["id"]).name].append(document)
+            list(map(orjson.dumps, by_shard.values()))
+
+    sandbox.create_collection("cpu", shards=3, replicas=1)
+    docs = [orjson.loads(orjson.dumps(each)) for each in documents(count)]  # sharing no values
+    with solrroute.connect(sandbox.source, "cpu") as solr:
+        collection = solr.cluster.collection("cpu")
+        work = {"Hashing, and encoding by the batch": least, "solrroute": lambda: solr.index(docs)}
+        costs = {name: [] for name in work}
+        for _, (name, action) in itertools.product(range(rounds), work.items()):
+            costs[name].append(timed(action, time.process_time) / count * 1e6)
+    sandbox.delete_collection("cpu")
+    print_ratios(["Work", "CPU for a document, microseconds"], costs)
 
 
 def searching(sandbox, with_rates):
@@ -201,6 +222,7 @@ def main():
             bulk_load(
                 sandbox, arguments.documents, arguments.rounds, arguments.also, arguments.replicas
             )
+            indexer_cpu(sandbox, arguments.documents, arguments.rounds)
         if arguments.only != "bulk":
             searching(sandbox, with_rates=arguments.only != "cpu")
 

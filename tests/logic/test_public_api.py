@@ -97,3 +97,16 @@ def test_reports_and_errors_pickled_by_the_first_release():
     for error in errors:
         assert (str(error), error.unknown, error.report) == ("what happened", ("3",), report)
         assert (error.attempts, error.body, getattr(error, "status", 409)) == ((), None, 409)
+
+
+def test_released_pickles_load_in_a_new_process_and_new_ones_name_public_paths():
+    code = """
+        import pickle, pickletools
+        names = "indexing.report Report", "rebuilding.plan RebuildReport"
+        names += ("discovery.store _UnconfirmedPutError",)
+        for name in names:
+            kind = pickle.loads(f"csolrroute.{name}\\n.".replace(" ", "\\n").encode())
+            texts = (str(text) for _, text, _ in pickletools.genops(pickle.dumps(kind())))
+            print(*{text for text in texts if "solrroute" in text})
+    """
+    assert run_python(code).split() == ["solrroute", "solrroute", "solrroute.errors"]

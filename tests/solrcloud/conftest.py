@@ -14,7 +14,11 @@ from tests.support.solrconfig import edited_config, slim_config
 
 @pytest.fixture(scope="session", params=[9, 10], ids="solr{}".format)
 def solr_cloud_options(request):
-    java_options = [*QUICK_JVM, "-Dsolr.modules=extraction,sql"]
+    unverified = (
+        "-XX:+UnlockDiagnosticVMOptions",
+        "-XX:-BytecodeVerificationRemote",
+    )  # starts sooner
+    java_options = [*QUICK_JVM, *unverified, "-Xms256m", "-Dsolr.modules=extraction,sql"]
     return {"version": request.param, "session_timeout": 6, "java_options": java_options}
 
 

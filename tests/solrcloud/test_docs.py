@@ -8,6 +8,7 @@ from tests.support import ROOT
 
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 DEFAULT_CONFIGSET = "server/solr/configsets/_default/conf"
+TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +17,7 @@ PAGES = [
 
 
 @pytest.mark.one_version
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.stem)
 def test_examples(page, solr_cloud, solr_collection, solr_client, solr_admin, request):
     code = "\n".join(EXAMPLE.findall(page.read_text()))
     if "etcd://" in code:
@@ -31,3 +32,10 @@ def test_examples(page, solr_cloud, solr_collection, solr_client, solr_admin, re
     for name, example_test in names.items():
         if name.startswith("test_"):
             example_test(solr_cloud, solr_client)
+
+
+@pytest.mark.long
+def test_the_tutorial(solr_cloud, solr_admin):
+    code = "\n".join(EXAMPLE.findall(TUTORIAL.read_text()))
+    code = code.replace("Sandbox(nodes=3)", "running").replace("sandbox.close()", "")
+    exec(compile(code, TUTORIAL.name, "exec"), {"running": solr_cloud})

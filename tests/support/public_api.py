@@ -24,8 +24,8 @@ _MADE_FOR_THE_USER = {"AsyncResults", "Registry", "Registration"} | {
 }
 _INTRODUCTION = """# Reference
 
-This page is built from the docstrings by `make reference`. Only what is listed here, or described
-elsewhere in this manual, is public. A program that uses only that keeps working in later releases.
+This page is built from the docstrings by `make reference`. Only the names that are listed here are
+public. A program that uses only those keeps working in later releases.
 """
 
 
