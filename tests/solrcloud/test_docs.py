@@ -1,6 +1,7 @@
 """Runs the Python examples in the manual, a page at a time, with real servers' addresses."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -14,24 +15,48 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if EXAMPLE.search(page.read_text())
 ]
+RELEASES = ("71259c1", "e8ff0d9")
+
+
+@pytest.fixture
+def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
+    def run(name, text):
+        code = "\n".join(EXAMPLE.findall(text))
+        if "etcd://" in code:
+            etcd = request.getfixturevalue("etcd_cluster").url
+            code = code.replace("etcd://e1:2379,e2:2379/services", etcd)
+        code = code.replace("zk1:2181,zk2:2181/solr", solr_cloud.source)
+        code = code.replace("http://solr1:8983/solr", solr_cloud.nodes[0].url)
+        code = code.replace("path/to/conf", f"{solr_cloud.solr_dir}/{DEFAULT_CONFIGSET}")
+        code, names = code.replace('books"', f'{solr_collection}"'), {}
+        exec(compile(code, name, "exec"), names)
+        for defined, example_test in names.items():
+            if defined.startswith("test_"):
+                example_test(solr_cloud, solr_client)
+
+    return run
 
 
 @pytest.mark.one_version
 @pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.stem)
-def test_examples(page, solr_cloud, solr_collection, solr_client, solr_admin, request):
-    code = "\n".join(EXAMPLE.findall(page.read_text()))
-    if "etcd://" in code:
-        code = code.replace(
-            "etcd://e1:2379,e2:2379/services", request.getfixturevalue("etcd_cluster").url
-        )
-    code = code.replace("zk1:2181,zk2:2181/solr", solr_cloud.source)
-    code = code.replace("http://solr1:8983/solr", solr_cloud.nodes[0].url)
-    code = code.replace("path/to/conf", f"{solr_cloud.solr_dir}/{DEFAULT_CONFIGSET}")
-    code, names = code.replace('books"', f'{solr_collection}"'), {}
-    exec(compile(code, page.name, "exec"), names)
-    for name, example_test in names.items():
-        if name.startswith("test_"):
-            example_test(solr_cloud, solr_client)
+def test_examples(page, run_examples):
+    run_examples(page.name, page.read_text())
+
+
+def released_pages():
+    """Without git, there is one for each release, whose test fails."""
+    for commit in RELEASES:
+        command = ["git", "grep", "-l", "```python", commit, "--", "README.md", "docs"]
+        try:
+            yield from subprocess.check_output(command, cwd=ROOT, text=True).split()
+        except (OSError, subprocess.CalledProcessError):
+            yield f"{commit}:README.md"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("page", list(released_pages()))
+def test_examples_of_a_released_manual(page, run_examples):
+    run_examples(page, subprocess.check_output(["git", "show", page], cwd=ROOT, text=True))
 
 
 @pytest.mark.long

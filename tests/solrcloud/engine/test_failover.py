@@ -81,27 +81,23 @@ def test_losing_the_leaders_node_fails_no_call_and_loses_no_write(
 def test_steering_uses_advertised_names_behind_rewritten_urls(
     solr_cloud, solr_collection, solr, connect
 ):
+    """The node is cut off from this client alone. A frozen one would soon leave the cluster."""
     seed(solr)
-    victim = solr_cloud.nodes[0]
-    with Proxy(solr_cloud.nodes[1].port) as one, Proxy(solr_cloud.nodes[2].port) as two:
+    avoided = solr_cloud.nodes[1]
+    with Proxy(avoided.port) as one, Proxy(solr_cloud.nodes[2].port) as two:
         ports = zip(solr_cloud.nodes[1:], (one.port, two.port), strict=True)
         rewritten = connect(
             solr_collection, rewrite_url={n.url: f"http://127.0.0.1:{p}/solr" for n, p in ports}
         )
-        one.partition()  # between this client and a node that the cluster still trusts
-        for _ in range(20):
-            full_search(rewritten)
-        one.heal()
-        victim.freeze()
+        one.partition()
+        eventually(lambda: full_search(rewritten) or avoided.url in rewritten.stats().benched)
         for preference in ("", "replica.leader:true", "replica.leader:false") * 4:
-            assert (
-                rewritten.search(
-                    "kind_s:seed", **({"shards.preference": preference} if preference else {})
-                ).hits
-                == SEEDS
-            )
-        # So it was steering that got these through, not ZooKeeper giving up on the node.
-        assert victim.node_name in rewritten.cluster.state.live_nodes
+            params = {"shards.info": "true", "shards.preference": preference or None}
+            results = rewritten.search("kind_s:seed", **params)
+            asked = [each["shardAddress"] for each in results.raw_response["shards.info"].values()]
+            assert results.hits == SEEDS
+            assert len(asked) == 3 and not any(each.startswith(avoided.url) for each in asked)
+        assert avoided.node_name in rewritten.cluster.state.live_nodes
 
 
 @pytest.mark.one_version

@@ -262,8 +262,9 @@ def test_each_id_comes_once_through_a_split_a_restart_and_a_killed_node(
             )
             solr_cloud.node(victim).kill()
     assert [ids_of(each) for each in found] == [ids_of(documents())] * 6
-    # `other` need not retry: over HTTP it may ask if a node is ready, and so find it dead first.
+    # Each met the dead node: with a page, or over HTTP perhaps when it asked if the node is ready.
     assert solr.stats().retries
+    assert other.stats().retries or victim in other.stats().benched
 
 
 @pytest.mark.one_version
