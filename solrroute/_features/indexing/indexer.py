@@ -54,7 +54,9 @@ class Indexer(IndexerBase[Alarm]):
         weakref.finalize(self, self._bulk.close_unasked).atexit = False
         work = partial(_coordinate, self._run, self._bulk, alarm)
         # Starting a `Thread` waits on an `Event`, so even that is kept off the caller's thread.
-        _thread.start_new_thread(_start, (variables.copy(), work, self._bulk))
+        started = Alarm()
+        _thread.start_new_thread(_start, (variables.copy(), work, self._bulk, started))
+        started.wait()  # until then, nothing would keep the program from ending
 
     def __enter__(self) -> Self:
         return self
@@ -156,7 +158,7 @@ def index_all(indexer: Indexer, documents: Any) -> Report:
     return indexer.report
 
 
-def _start(variables: Context, work: Callable[[], None], bulk: Bulk) -> None:
+def _start(variables: Context, work: Callable[[], None], bulk: Bulk, started: Alarm) -> None:
     try:
         coordinator = start_thread("indexer", partial(variables.run, _do, work, bulk.finish))
     except RuntimeError as error:  # the process may have no more threads
@@ -164,6 +166,8 @@ def _start(variables: Context, work: Callable[[], None], bulk: Bulk) -> None:
     else:
         with contextlib.suppress(RuntimeError):
             start_thread("exit", partial(_close_at_exit, coordinator, bulk), holds_up_exit=True)
+    finally:
+        started.ring()
 
 
 def _close_at_exit(coordinator: threading.Thread, bulk: Bulk) -> None:

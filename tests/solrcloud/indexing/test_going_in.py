@@ -310,7 +310,7 @@ def test_a_commit_shows_what_was_written(solr_cloud, name, solr, handler):
 
 
 LEFT_OPEN = """
-    import asyncio, sys, solrroute, solrroute.aio
+    import _thread, asyncio, sys, time, solrroute, solrroute.aio
     documents = lambda mine: [*({"id": f"{mine}{n}"} for n in range(100)), {"id": mine, "n_i": 0.5}]
 
     async def main():
@@ -323,6 +323,10 @@ LEFT_OPEN = """
     solr = solrroute.connect(*sys.argv[1:])
     with solr.indexer() as closed:
         closed.add({"id": "unread", "n_i": 0.5})
+    # As on a busy machine, where the program can end before a new thread has had a turn.
+    start = _thread.start_new_thread
+    late = lambda work, args: (time.sleep(0.5), work(*args))
+    _thread.start_new_thread = lambda *work: start(late, work)
     indexer = solr.indexer(linger=600)
     for document in documents("plain"):
         indexer.add(document)
