@@ -187,6 +187,7 @@ class Call:
     def _inputs_for(self, task: Task) -> PlanInput:
         shared, slow, history = self._inputs, self._memory.slow, self._histories[task]
         avoided = slow.avoided.union(history.hedge_around) if history.hedge_around else slow.avoided
+        avoided = avoided if task.avoids_slow_nodes else frozenset()
         return PlanInput(
             shared.state, shared.health, shared.now, shared.random, avoided, slow.stalled, history
         )

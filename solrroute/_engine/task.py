@@ -116,6 +116,7 @@ class Task:
     waits_out_503 = True
     is_search = False  # whether its lateness is a reason to look for a slow node
     may_hedge = False
+    avoids_slow_nodes = True
     is_preliminary = False  # whether its reply is kept out of the call's replies
     group: "Group | None" = None
     answer: Attempt | None = None

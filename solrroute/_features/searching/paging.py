@@ -1,9 +1,11 @@
 """Fetches one page of `find`, whatever the handler adds to it and whichever replicas answer."""
 
+import contextlib
 import re
+import textwrap
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from solrroute._engine.operation import Context, Operation
@@ -11,9 +13,10 @@ from solrroute._engine.request import HandlerRequest
 from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.reads import Read
 from solrroute._features.searching.handlers import HandlerParams, refuse
+from solrroute._features.searching.one_core import build_params
 from solrroute._features.searching.reading import answer_to, read
 from solrroute._model.collection import Collection
-from solrroute.errors import ConfigurationError
+from solrroute.errors import ConfigurationError, UnavailableError
 
 _TO_URL, _FROM_URL = str.maketrans("+/=*", "-_~!"), str.maketrans("-_~!", "+/=*")
 _MARK, _CHECKSUM = r"(?P<mark>[\w~!-]*)", r"\.[0-9a-f]{8}"
@@ -28,6 +31,8 @@ _VERSIONS = (
 
 # Solr then chooses among a shard's replicas by the time of the first page.
 _SAME_REPLICAS = "replica.base:stable:hash:NOW"
+_TAG_LENGTH = 6  # for each core in a cursor
+_WAIT_FOR_THE_SAME_REPLICAS = 2.0  # seconds, beyond what the others took
 _MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
 
 
@@ -38,7 +43,7 @@ class Cursor:
         now: The time of the first page in milliseconds, as the order may rest on it.
         mark: Solr's `cursorMark`. It is empty if pages go by their offset.
         seen: How many documents came before.
-        replicas: Tells which replicas gave the scores in the mark. It is empty if any would do.
+        replicas: A tag for each replica that gave the scores in the mark; empty if any would do.
         skip: How many of the documents after the mark came before too.
     """
 
@@ -133,8 +138,9 @@ class Pager:
         while True:
             room = limit - len(documents)
             rows = min(at.skip, _MOST_TO_SKIP_AT_ONCE) + room
-            answer = yield from self._ask(
-                request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
+            paged = request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
+            answer = yield from (
+                self._ask_the_same_replicas(paged, at.replicas) if at.replicas else self._ask(paged)
             )
             replicas = _replicas_of(answer) if goes_by_score else ""
             if at.replicas not in ("", replicas) and restarts < _MOST_RESTARTS:
@@ -147,9 +153,7 @@ class Pager:
             documents += taken
             seen, skip = at.seen + len(taken), at.skip + len(taken) - count
             if skip < 0:  # there are more in this very response
-                at = Cursor(
-                    at.now, at.mark, seen, "" if at.mark == "*" else replicas, at.skip + len(taken)
-                )
+                at = Cursor(at.now, at.mark, seen, replicas, at.skip + len(taken))
             else:
                 at = Cursor(at.now, answer.response.get("nextCursorMark", ""), seen, replicas, skip)
             has_run_out = (
@@ -172,6 +176,25 @@ class Pager:
         if "replica.base" not in rules:
             rules = f"{rules},{_SAME_REPLICAS}".lstrip(",")
         return request.with_params({"shards.preference": rules, "shards.info": "true"})
+
+    def _ask_the_same_replicas(self, request: HandlerRequest, tags: str) -> Operation[Attempt]:
+        """A hedge or a slow node can bring in others, so then it asks again, but not for long."""
+        context, wanted = self.context, textwrap.wrap(tags, _TAG_LENGTH)
+        rules = request.param("shards.preference").split(",")
+        replicas = (r for c in self.collections for s in c.active_shards for r in s.replicas)
+        rules += [f"replica.location:{r.url}/" for r in replicas if _tag(r.core) in wanted]
+        rules.sort(key=lambda rule: "replica.base" in rule)  # Solr reads no rule after that one
+        request = request.with_params({"shards.preference": ",".join(rules)})
+        began = (now := context.cluster.clock.now)()
+        answer = yield from self._ask(request)
+        if _replicas_of(answer) == tags or build_params(request):
+            return answer
+        until = min(context.deadline, now() + (now() - began) + _WAIT_FOR_THE_SAME_REPLICAS)
+        again = Read(context.name, request)
+        again.avoids_slow_nodes = False
+        with contextlib.suppress(UnavailableError):
+            return (yield from answer_to(replace(context, deadline=until), again))
+        return answer
 
     def _ask(self, request: HandlerRequest) -> Operation[Attempt]:
         context = self.context
@@ -201,4 +224,8 @@ def _documents_in(response: Mapping[str, Any]) -> dict[str, Any]:
 def _replicas_of(answer: Attempt) -> str:
     shards = answer.response.get("shards.info", {}).values()
     cores = [str(each.get("shardAddress")).rstrip("/").rpartition("/")[2] for each in shards]
-    return checksum(" ".join(sorted(cores) or [answer.core or ""]))
+    return "".join(sorted(map(_tag, cores or [answer.core or ""])))
+
+
+def _tag(core: str) -> str:
+    return checksum(core)[:_TAG_LENGTH]

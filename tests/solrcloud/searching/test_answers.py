@@ -1,5 +1,6 @@
 """Answers that several shards, two replicas or a handler's configuration could make wrong."""
 
+import itertools
 import zlib
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -169,7 +170,7 @@ def test_every_handler_gives_every_page(name, connect, handler):
 @pytest.mark.one_version
 @pytest.mark.parametrize("shards", [1, 2])
 def test_a_cursor_by_score_gives_all_whichever_replica_answers(
-    solr_cloud, make_solr_collection, connect, shards
+    solr_cloud, make_solr_collection, connect, shards, monkeypatch
 ):
     name = make_solr_collection(shards, 2)
     solr = connect(name)
@@ -202,6 +203,18 @@ def test_a_cursor_by_score_gives_all_whichever_replica_answers(
     assert len(scores) == 2 * shards
     for _ in range(4):
         assert sorted(all_pages(solr, query, limit=4)) == IDS
+
+    def find_with_another_node_taken_for_slow(*args, **options):
+        slow.avoided = frozenset([next(nodes).url])
+        return find(*args, **options)
+
+    nodes, find = itertools.cycle(solr_cloud.nodes), solr.find
+    slow = solr._caller.context().cluster.memory.slow
+    with monkeypatch.context() as patched:
+        patched.setattr(solr, "find", find_with_another_node_taken_for_slow)
+        for _ in range(4):
+            assert sorted(all_pages(solr, query, limit=4)) == IDS
+    slow.avoided = frozenset()
     if shards == 1:
         found, cursor = [], None
         for leads in ("true", "false") * 3:
