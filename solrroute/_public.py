@@ -9,6 +9,9 @@ from solrroute._client.solr import Cluster, Solr, connect
 from solrroute._engine.drivers.observing import CallObserver
 from solrroute._features.admin.admin import Admin
 from solrroute._features.admin.rebuild.plan import RebuildReport
+from solrroute._features.comparing.comparison import Difference
+from solrroute._features.comparing.findings import Diff
+from solrroute._features.comparing.syncing import SyncReport
 from solrroute._features.indexing.indexer import Indexer
 from solrroute._features.indexing.report import Delete, Outcome, Report
 from solrroute._features.scanning.scan import Scan
@@ -55,6 +58,8 @@ __all__ = [
     "ConfigurationError",
     "ConnectionState",
     "Delete",
+    "Diff",
+    "Difference",
     "FailureLimitError",
     "HashRange",
     "Indexer",
@@ -78,6 +83,7 @@ __all__ = [
     "Solr",
     "SolrRouteError",
     "Stats",
+    "SyncReport",
     "Tls",
     "UnavailableError",
     "ZooKeeperAccessor",

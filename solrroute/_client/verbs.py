@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from solrroute._engine.verbs import RowsVerb, Verb
+from solrroute._engine.verbs import JobVerb, RowsVerb, Verb
+from solrroute._features.comparing import diffing, syncing
 from solrroute._features.scanning import streaming
 from solrroute._features.searching import finding, reading
 from solrroute._features.writing import operations as writing
@@ -20,6 +21,8 @@ class Verbs:
     suggest_terms = Verb(reading.suggest_terms)
     stream = RowsVerb(streaming.stream)
     sql = RowsVerb(streaming.sql)
+    diff = JobVerb(diffing.diff)
+    sync = JobVerb(syncing.sync)
 
     # What these return depends on their arguments, which each client spells out for checkers.
     if not TYPE_CHECKING:

@@ -35,14 +35,11 @@ class Job:
     _show: Show
 
     @classmethod
+    def of(cls, caller: Caller, is_cancelled: Callable[[], bool] = lambda: False) -> Self:
+        return cls(caller, caller.context(), caller.settings(), lambda *_: None).until(is_cancelled)
+
     @contextlib.contextmanager
-    def start(
-        cls,
-        caller: Caller,
-        is_cancelled: Callable[[], bool] = lambda: False,
-        *,
-        progress: bool = False,
-    ) -> Iterator["Job"]:
+    def showing(self, progress: bool) -> Iterator[Self]:
         """With `progress`, its phases are shown on standard error."""
         display: Any = contextlib.nullcontext(lambda *_: None)
         if progress:
@@ -50,7 +47,7 @@ class Job:
                 from solrroute._engine.drivers.progress import phase_display
             display = phase_display()
         with display as show:
-            yield cls(caller, caller.context(), caller.settings(), show).until(is_cancelled)
+            yield replace(self, _show=show)
 
     @property
     def znodes(self) -> Nodes | None:

@@ -18,6 +18,7 @@ MAX_QUERY_STRING = 6000
 READABLE_REPLY = {"wt": "json", "omitHeader": "false", "json.nl": "flat"}
 
 # These build a dictionary, which Solr does on only one replica of each shard.
+COMMIT_PARAMS = ("commit", "softCommit", "optimize")
 BUILD_PARAMS = frozenset(
     {"spellcheck.build", "spellcheck.reload"}
     | {f"suggest.{verb}{scope}" for verb in ("build", "reload") for scope in ("", "All")}

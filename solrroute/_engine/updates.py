@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from operator import attrgetter
@@ -50,6 +50,7 @@ class Update:
     token: Any = None  # the indexer's
     is_atomic: bool = False  # whether it may be an atomic update
     copies: "list[Update] | None" = None  # one for each shard, when it goes to all
+    params: Mapping[str, str] | None = None  # a delete's own
 
     def settled(self) -> "Update":
         """This update, or the copy of it that fared worst."""

@@ -5,11 +5,12 @@ The method has the operation's name, docstring and arguments, with `self` in pla
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from solrroute._engine.caller import Caller
 from solrroute._engine.items import AsyncItems, Items, only_once
+from solrroute._engine.job import Bridge, Job
 from solrroute._engine.operation import Context, Operation
 
 P = ParamSpec("P")
@@ -38,7 +39,7 @@ class AwaitableVerbs(HasCaller):
 
 
 class _Verb:
-    def __init__(self, operation: Callable[..., Operation[Any]]) -> None:
+    def __init__(self, operation: Callable[..., Any]) -> None:
         self._operation = operation
 
     def method_of(self, owner: type) -> Any:
@@ -60,12 +61,7 @@ class _Verb:
         raise NotImplementedError
 
 
-class Verb(_Verb, Generic[P, T]):
-    """For an operation that returns a result."""
-
-    def __init__(self, operation: Callable[Concatenate[Context, P], Operation[T]]) -> None:
-        super().__init__(operation)
-
+class _WithResult(_Verb, Generic[P, T]):
     @overload
     def __get__(self, instance: BlockingVerbs, owner: type) -> Callable[P, T]: ...
     @overload
@@ -76,6 +72,13 @@ class Verb(_Verb, Generic[P, T]):
     def __get__(self, instance: None, owner: type) -> Callable[..., Any]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self.method_of(owner).__get__(instance, owner)
+
+
+class Verb(_WithResult[P, T]):
+    """For an operation that returns a result."""
+
+    def __init__(self, operation: Callable[Concatenate[Context, P], Operation[T]]) -> None:
+        super().__init__(operation)
 
     def _blocking(self) -> Callable[..., Any]:
         operation = self._operation
@@ -93,6 +96,34 @@ class Verb(_Verb, Generic[P, T]):
             caller = self._caller
             work = operation(caller.context(), *args, **kwargs)
             return await caller.run_async(operation.__name__, work)
+
+        return method
+
+
+class JobVerb(_WithResult[P, T]):
+    """For a job. Under asyncio it gets each asynchronous iterable as a plain one."""
+
+    def __init__(self, work: Callable[Concatenate[Job, P], T]) -> None:
+        super().__init__(work)
+
+    def _blocking(self) -> Callable[..., Any]:
+        work = self._operation
+
+        def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
+            return work(Job.of(self._caller), *args, **kwargs)
+
+        return method
+
+    def _awaitable(self) -> Callable[..., Any]:
+        work = self._operation
+
+        async def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
+            def plain(value: Any) -> Any:
+                return bridge.resolved(value) if isinstance(value, AsyncIterable) else value
+
+            caller, bridge = self._caller, Bridge()
+            args, kwargs = tuple(map(plain, args)), {n: plain(v) for n, v in kwargs.items()}
+            return await bridge.run(lambda is_over: work(Job.of(caller, is_over), *args, **kwargs))
 
         return method
 

@@ -9,6 +9,7 @@ import typer
 from solrroute import SolrRouteError, __version__
 from solrroute.cli import (
     admin,
+    compare,
     demo,
     doctor,
     export,
@@ -56,6 +57,8 @@ for verb in (
     queries.search,
     index.index,
     export.export,
+    compare.diff,
+    compare.sync,
     admin.create,
     admin.delete,
     admin.alias,

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from solrroute import Cluster, Tls
+from solrroute import Cluster, Solr, Tls
+from solrroute.cli.formats.reading import Format, Reader
 
 Source = Annotated[
     str, typer.Argument(help="A ZooKeeper connection string, or Solr URLs joined by commas.")
@@ -21,8 +23,25 @@ Params = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for an answer.")]
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        exists=True,
+        dir_okay=False,
+        allow_dash=True,
+        help="JSON, CSV, TSV or Solr's XML, perhaps gzipped, or Parquet; - for standard input.",
+    ),
+]
+FileFormat = Annotated[
+    Format | None, typer.Option("--format", help="For a table that is not named .csv or .tsv.")
+]
+Split = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=SEPARATOR", help="A column with several values in a cell."),
+]
 
 DEFAULT_TIMEOUT = 10.0
+_AS_JSON = {"distrib": "false", "omitHeader": "false"}
 
 
 def open_cluster(source: str, timeout: float) -> Cluster:
@@ -39,6 +58,18 @@ def open_cluster(source: str, timeout: float) -> Cluster:
         "registry_tls": tls("REGISTRY_"),
     }
     return Cluster(source, timeout=timeout, **options)
+
+
+def reader_for(
+    solr: Solr, file_format: Format | None, split: list[str] | None, *, has_updates: bool = False
+) -> Reader:
+    def fetch_schema() -> Any:
+        return solr.request("GET", "schema", params=_AS_JSON)["schema"]
+
+    separators = dict(key_values(split or []))
+    if not all(separators.values()):
+        raise typer.BadParameter("name the separator, as in 'genre=|'", param_hint="--split")
+    return Reader(fetch_schema, file_format, separators, has_updates=has_updates)
 
 
 def collection_names(cluster: Cluster, name: str | None) -> Sequence[str]:

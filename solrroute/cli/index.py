@@ -5,7 +5,6 @@ import itertools
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -16,34 +15,28 @@ from solrroute import Outcome
 from solrroute.cli.arguments import (
     AsJson,
     CollectionName,
+    FileFormat,
+    Files,
     Params,
     Source,
+    Split,
     Timeout,
-    key_values,
     open_cluster,
+    reader_for,
     solr_params,
 )
-from solrroute.cli.formats.reading import Format, Reader
+from solrroute.cli.formats.reading import Reader
 from solrroute.cli.formats.records import Record
 from solrroute.cli.output import note, print_json, progress_bar, say
 
 _RECORDS_PER_REDRAW = 500
 _RECORDS_CHECKED = 1000
-_AS_JSON = {"distrib": "false", "omitHeader": "false"}
 
 
 def index(
     source: Source,
     collection: CollectionName,
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            exists=True,
-            dir_okay=False,
-            allow_dash=True,
-            help="JSON, CSV, TSV or Solr's XML, perhaps gzipped, or Parquet; - for standard input.",
-        ),
-    ],
+    files: Files,
     commit: Annotated[bool, typer.Option("--commit", help="Commit at the end.")] = False,
     rejects: Annotated[
         Path, typer.Option(dir_okay=False, help="Where rejected records go. Never overwritten.")
@@ -51,13 +44,8 @@ def index(
     max_failures: Annotated[
         int, typer.Option(min=-1, help="Stop after more than this; -1 for never.")
     ] = 1000,
-    file_format: Annotated[
-        Format | None, typer.Option("--format", help="For a table that is not named .csv or .tsv.")
-    ] = None,
-    split: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN=SEPARATOR", help="A column with several values in a cell."),
-    ] = None,
+    file_format: FileFormat = None,
+    split: Split = None,
     atomic: Annotated[
         bool, typer.Option("--atomic", help='Take JSON such as {"set": 1} for an atomic update.')
     ] = False,
@@ -73,15 +61,9 @@ def index(
         raise typer.BadParameter(
             f"there is no folder {str(rejects.parent)!r}", param_hint="--rejects"
         )
-    separators = dict(key_values(split or []))
-    if not all(separators.values()):
-        raise typer.BadParameter("name the separator, as in 'genre=|'", param_hint="--split")
     with open_cluster(source, timeout) as cluster, contextlib.closing(_Tally(rejects)) as tally:
         solr = cluster.client(collection, timeout=timeout)
-        fetch_schema = partial(solr.request, "GET", "schema", params=_AS_JSON)
-        reader = Reader(
-            lambda: fetch_schema()["schema"], file_format, separators, has_updates=atomic
-        )
+        reader = reader_for(solr, file_format, split, has_updates=atomic)
         for file in filter(Path.is_file, files):
             _check_before_sending(file, reader)
         limit = None if max_failures < 0 else max_failures

@@ -116,3 +116,45 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
         assert eventually(lambda: (now := held(cloud, set_up)) and now[0] and now) == before, (
             file.name
         )
+
+    with outcome(set_up, "diff"):
+        check_diff_and_sync(cloud, solr, kind)
+
+
+def check_diff_and_sync(cloud, solr, kind):
+    """The source has one row changed, one more, and one fewer than what was indexed."""
+
+    def by_id():
+        [shards, *_] = replies(cloud, fl="*")
+        return {str(each[key]): each for shard in shards for each in shard["docs"]}
+
+    set_up = SET_UPS[kind]
+    key, (first, *others, last) = set_up.key, set_up.documents
+    found = solr.diff(set_up.documents)
+    added_later = {"made stored later": "a", "guessed": "0"}.get(kind, ())
+    never_stored = set_up.documents if kind == "made stored later" else []
+    known = [("extra", id_, ()) for id_ in added_later]
+    known += [("stale", each["id"], ("body",)) for each in never_stored]
+    assert (sorted(found), found.uncompared) == (known, set_up.uncompared)
+    if never_stored:
+        return
+
+    new = {name: value for name, value in first.items() if name != "parts"} | {key: 99}
+    rows = [first | {"planted_s": "x"}, *others, new]
+    planted = {"extra": str(last[key]), "missing": "99", "stale": str(first[key])}
+    expected = [(k, id_, ("planted_s",) if k == "stale" else ()) for k, id_ in planted.items()]
+    assert sorted(solr.diff(rows)) == sorted(known + expected)
+
+    with outcome(set_up, "sync"):
+        report = solr.sync(rows, max_deletes=1)
+        assert {each.id for each in report.failed} == {planted[k] for k in set_up.turned_down}
+        assert (report.added, report.skipped, report.unknown) == (1, 0, [])
+        eventually(lambda: held(cloud, set_up))
+        now = by_id()
+        assert "99" in now
+        assert ("planted_s" in now[planted["stale"]]) == ("stale" not in set_up.turned_down)
+        assert (planted["extra"] in now) == ("extra" in set_up.turned_down or "repeated" in kind)
+        again = solr.sync(rows, max_deletes=1)
+        assert (again.added, again.updated, again.deleted) == (0, 0, 0)
+        eventually(lambda: held(cloud, set_up))
+        assert by_id() == now or again.uncompared == ("note_s",)

@@ -251,3 +251,19 @@ def test_haystack_takes_the_stock_engines_url(create, tmp_path):
     subprocess.run(command, env=env, check=True)
     assert len(held(ours)) == 30
     assert held(ours).keys() == held(stock).keys()
+
+
+def test_a_sync_through_a_leader_with_a_follower(create):
+    urls = create()
+    with solrroute.connect(urls) as solr:
+        solr.index([{"id": n, "n_i": n} for n in range(20)], commit=True)
+        rows = [{"id": n, "n_i": max(n, 2)} for n in range(1, 21)]
+        assert sorted(each[:2] for each in solr.diff(rows, fields="n_i")) == [
+            ("extra", "0"),
+            ("missing", "20"),
+            ("stale", "1"),
+        ]
+        assert solr.sync(rows) == solrroute.SyncReport(18, 1, 1, 1)
+    assert {int(id_): each["n_i"] for id_, each in held(urls[0]).items()} == {
+        row["id"]: row["n_i"] for row in rows
+    }

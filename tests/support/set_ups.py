@@ -19,6 +19,8 @@ class SetUp:
         finds: Queries, each with a number of hits that a copy must have too.
         refused: For each step that cannot be right, what its error must say.
         load_with: Parameters for loading an export, to go around a chain that changes values.
+        uncompared: The fields that a diff has to name.
+        turned_down: The kinds of difference whose writes the chain does not take.
     """
 
     schema: list = field(default_factory=list)
@@ -33,6 +35,8 @@ class SetUp:
     finds: dict = field(default_factory=dict)
     refused: dict = field(default_factory=dict)
     load_with: dict | None = None
+    uncompared: tuple = ()
+    turned_down: tuple = ()
 
 
 def declaring(xml):
@@ -43,8 +47,8 @@ def books_with(**values):
     return [book | values for book in BOOKS]
 
 
-def no_copy(words):
-    return dict.fromkeys(("copy", "rebuild"), words)
+def no_copy(words, *other_steps):
+    return dict.fromkeys(("copy", "rebuild", *other_steps), words)
 
 
 def by_default(processor, settings=""):
@@ -122,11 +126,13 @@ SET_UPS = {
         schema=declaring('<field name="body" type="text_general" stored="false"/>'),
         documents=books_with(body="spice"),
         refused=no_copy("values of body"),
+        uncompared=("body",),
     ),
     "rank": SetUp(
         schema=declaring('<field name="fame" type="rank"/>'),
         documents=books_with(fame=2.0),
         refused=no_copy("values of fame"),
+        uncompared=("fame",),
     ),
     "pre-analysed": SetUp(
         schema=declaring(
@@ -134,27 +140,32 @@ SET_UPS = {
         ),
         documents=books_with(pre='{"v": "1", "str": "shown", "tokens": [{"t": "found"}]}'),
         refused=no_copy("values of pre"),
+        uncompared=("pre",),
     ),
     "copy target": SetUp(schema=TITLE_TO_TEXT, finds={"_text_:dune": 20}),
     "copy target with only its own values": SetUp(
         schema=TITLE_TO_TEXT,
         documents=[*BOOKS, {"id": "own", "_text_": "spice"}],
         refused=no_copy(r"_text_ \(as in 'own'\)"),
+        uncompared=("_text_",),
     ),
     "copy target with its own values too": SetUp(
         schema=TITLE_TO_TEXT,
         documents=[*BOOKS, {"id": "own", "title_t": "Dune", "_text_": "spice"}],
         refused=no_copy(r"_text_ \(as in 'own'\)"),
+        uncompared=("_text_",),
     ),
     "the same, with a source of another type": SetUp(
         schema=declaring('<copyField source="id" dest="_text_"/>'),
         documents=[*BOOKS, {"id": "own", "_text_": "spice"}],
         refused=no_copy(r"_text_ \(as in 'own'\)"),
+        uncompared=("_text_",),
     ),
     "the same, with a word that another document has": SetUp(
         schema=declaring('<copyField source="id" dest="_text_"/>'),
         documents=[*BOOKS, {"id": "own", "_text_": "b00"}],
         refused=no_copy(r"_text_ \(as in 'own'\)"),
+        uncompared=("_text_",),
     ),
     "everything copied to one stemmed target": SetUp(
         schema=declaring(
@@ -181,6 +192,7 @@ SET_UPS = {
         documents=books_with(body="spice"),
         later=changing_schema({"add-copy-field": {"source": "title_t", "dest": "body"}}),
         refused=no_copy("values of body"),
+        uncompared=("body",),
     ),
     # Fields that read back changed
     "docValues, floats and far years": SetUp(
@@ -235,7 +247,7 @@ SET_UPS = {
     "fl as an invariant everywhere": SetUp(
         xml=given("/select,/query,/spell", {"fl": "id,year_i"}, "invariants"),
         fields=("year_i",),
-        refused=no_copy("/select sets fl itself"),
+        refused=no_copy("/select sets fl itself", "diff"),
     ),
     "appended score": SetUp(xml=given("/select,/query,/spell", {"fl": "score"}, "appends")),
     "appended filter and capped rows": SetUp(
@@ -276,12 +288,13 @@ SET_UPS = {
         xml=by_default("HTMLStripFieldUpdateProcessor", '<str name="fieldName">note_s</str>'),
         documents=books_with(note_s="&lt;b&gt; means bold"),
         refused={"rebuild": "differs in note_s"},
+        uncompared=("note_s",),
         load_with=PLAIN_CHAIN,
     ),
     "timestamp": SetUp(
         xml=by_default("TimestampUpdateProcessor", '<str name="fieldName">at_dt</str>')
     ),
-    "UUID": SetUp(documents=[{"title_t": "no id"}] * 3),
+    "UUID": SetUp(documents=[{"title_t": "no id"}] * 3, refused={"diff": "has no 'id'"}),
     "signature": SetUp(
         xml=by_default(
             "SignatureUpdateProcessor",
@@ -291,14 +304,18 @@ SET_UPS = {
         refused={"rebuild": "multiple values .* sum_s"},
         load_with=PLAIN_CHAIN,
     ),
-    "skipping what exists": SetUp(xml=SKIPPING),
-    "versioned": SetUp(xml=VERSIONED, documents=books_with(revision_l=1)),
+    "skipping what exists": SetUp(xml=SKIPPING, turned_down=("stale",)),
+    "versioned": SetUp(
+        xml=VERSIONED, documents=books_with(revision_l=1), turned_down=("stale", "extra")
+    ),
     "tolerant": SetUp(xml=by_default("TolerantUpdateProcessor")),
     # Older habits. SolrCloud creates no core without a `_version_`.
-    "no update log": SetUp(config=NO_UPDATE_LOG, refused={"rebuild": "has no update log"}),
+    "no update log": SetUp(
+        config=NO_UPDATE_LOG, refused=dict.fromkeys(("rebuild", "sync"), "has no update log")
+    ),
     "a string version": SetUp(
         schema=[('name="_version_" type="plong"', 'name="_version_" type="string"')],
-        refused={"rebuild": "_version_, which is no long"},
+        refused={"rebuild": "_version_, which is no long", "sync": "_version_ is no long"},
     ),
     "no trees, and a classic schema": SetUp(
         schema=[
@@ -324,12 +341,12 @@ SET_UPS = {
     "orphans": SetUp(
         documents=TREES,
         later=lambda cloud: cloud.http("update", {"delete": {"query": "id:c"}}, commit="true"),
-        refused=no_copy("'c1', a child in the tree of 'c'"),
+        refused=no_copy("'c1', a child in the tree of 'c'", "diff"),
     ),
     "a tree stored twice": SetUp(
         documents=TREES,
         later=lambda cloud: cloud.http("update", TREES[:1], overwrite="false", commit="true"),
-        refused=no_copy("'a' is stored more than once"),
+        refused=no_copy("'a' is stored more than once", "diff"),
     ),
     # Layouts
     "PULL and TLOG replicas": SetUp(

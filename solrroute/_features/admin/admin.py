@@ -39,12 +39,11 @@ class AdminBase:
     def _rebuild(
         self, plan: Plan, progress: bool, is_cancelled: Callable[[], bool]
     ) -> RebuildReport:
-        with Job.start(self._caller, is_cancelled, progress=progress) as job:
+        with Job.of(self._caller, is_cancelled).showing(progress) as job:
             return rebuild.rebuild(job, plan)
 
     def _abort(self, name: str, is_cancelled: Callable[[], bool]) -> bool:
-        with Job.start(self._caller, is_cancelled) as job:
-            return rebuild.abort(job, name)
+        return rebuild.abort(Job.of(self._caller, is_cancelled), name)
 
 
 class Admin(AdminBase, BlockingVerbs):

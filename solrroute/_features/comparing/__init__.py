@@ -1,1 +1,1 @@
-"""Holds one set of documents against another, in the form that a schema stores them."""
+"""Compares sets of documents: a rebuild's copy with what it sent, and Solr with its source."""

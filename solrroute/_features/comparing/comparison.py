@@ -11,7 +11,7 @@ import orjson
 from solrroute._features.schema.field_lists import matches
 from solrroute._features.schema.stored_forms import UNKNOWN, Form, form_for
 from solrroute._features.writing.repeating import CHILDREN
-from solrroute._model.schema import INTERNAL_FIELDS, Schema
+from solrroute._model.schema import INTERNAL_FIELDS, Field, Schema
 from solrroute._model.values import as_list, text_of
 
 Document = Mapping[str, Any]  # in JSON's types
@@ -27,11 +27,21 @@ class Digester:
     Attributes:
         strangers: The names that it has met and the schema lacks.
         unreadable: Those that it has met and cannot compare, as Solr does not return them.
+        uncertain: Those in which `unlike` has met a value whose stored form only Solr knows.
     """
 
-    def __init__(self, schema: Schema, ignored: Sequence[str], *, has_paths: bool) -> None:
-        """With `has_paths`, it matters under which parent and label a child is."""
-        self._ignored, self._has_paths = ignored, has_paths
+    def __init__(
+        self,
+        schema: Schema,
+        ignored: Sequence[str],
+        *,
+        has_paths: bool,
+        form: Callable[[Field | None], Form] = form_for,
+    ) -> None:
+        """With `has_paths`, it matters under which parent and label a child is, and where."""
+        self._ignored, self._has_paths, self._form_for = ignored, has_paths, form
+        self.uncertain: set[str] = set()
+        self._unknown: set[str] = set()
         self._numbers: dict[str, int] = {}
         self.unreadable: set[str] = set()
         self.use(schema)
@@ -49,7 +59,21 @@ class Digester:
         wanted = set(array("Q", digest))
         if lacking := wanted.difference(self._entries(document, 0, self._form)):
             lacking.difference_update(self._entries(document, 0, lambda _: _any_value))
-        numbers = {entry >> 32 for entry in lacking}
+        return self._names_in(lacking)
+
+    def unlike(self, digest: bytes, document: Document) -> tuple[set[str], set[str]]:
+        """The fields with a value that only the digest has, and with one that it lacks."""
+        self._unknown.clear()
+        first, second = set(array("Q", digest)), set(self._entries(document, 0, self._form))
+        self.uncertain |= self._unknown
+        if first == second:
+            return set(), set()
+        ours, theirs = set(self._names_in(first - second)), set(self._names_in(second - first))
+        undecided = self._unknown & ours
+        return ours - undecided, theirs - undecided
+
+    def _names_in(self, entries: Iterable[int]) -> list[str]:
+        numbers = {entry >> 32 for entry in entries}
         return (
             [name for name, number in self._numbers.items() if number in numbers] if numbers else []
         )
@@ -63,12 +87,14 @@ class Digester:
             number = (numbers.get(name) or numbers.setdefault(name, len(numbers) + 1)) << 32
             first = value[0] if value and type(value) is list else value
             if type(first) is dict:
-                for child, own_seed in self._children(name, value):
+                for place, (child, own_seed) in enumerate(self._children(name, value)):
                     entries += self._entries(child, own_seed, form_of)
                     if self._has_paths and name != CHILDREN:
-                        entries.append(number | crc32(b"%d" % own_seed, seed))
+                        entries.append(number | crc32(b"%d %d" % (own_seed, place), seed))
             elif (form := form_of(name)) and (stored := form(value)) != []:
                 entries.append(number | crc32(orjson.dumps(stored), seed))
+                if stored is UNKNOWN:
+                    self._unknown.add(name)
         return entries
 
     def _children(self, label: str, value: Any) -> Iterator[tuple[Document, int]]:
@@ -86,7 +112,7 @@ class Digester:
             if not self._schema.comes_back(name):
                 self.unreadable.add(name)
             is_compared = not (is_ignored or name in self.unreadable)
-            self._forms[name] = form_for(field) if is_compared else None
+            self._forms[name] = self._form_for(field) if is_compared else None
         return self._forms[name]
 
 
@@ -95,9 +121,26 @@ def _any_value(value: Any) -> list[Any] | None:
 
 
 class Difference(NamedTuple):
+    """One document in which a collection differs from its source.
+
+    Attributes:
+        kind: `missing` if Solr lacks it, `stale` if Solr has other values, and `extra` if it is in
+            Solr only.
+        id: Its id, as text.
+        fields: For a stale one, the names of the fields that differ, also in its children.
+    """
+
     kind: Literal["missing", "stale", "extra"]
     id: str
     fields: tuple[str, ...] = ()
+
+
+class Expected(NamedTuple):
+    """If the document came from Solr, it has its version there and a number for its shard."""
+
+    digest: bytes
+    version: int
+    part: int
 
 
 class Comparison:
@@ -105,11 +148,7 @@ class Comparison:
 
     def __init__(self, digester: Digester) -> None:
         self._digester = digester
-        self._db = sqlite3.connect("")  # a temporary file, which goes with the process
-        self._db.executescript(
-            "PRAGMA journal_mode = OFF; PRAGMA cache_size = -32768;"
-            "CREATE TABLE expected (id TEXT PRIMARY KEY, digest BLOB);"
-        )
+        self._db = on_disk("CREATE TABLE expected (id TEXT PRIMARY KEY, digest, version, part);")
 
     def close(self) -> None:
         self._db.close()
@@ -117,27 +156,53 @@ class Comparison:
     def expect(self, documents: Mapping[str, Document]) -> None:
         """Each takes the place of any earlier one with its id."""
         rows = [(id_, self._digester.digest(document)) for id_, document in documents.items()]
-        self._db.executemany("INSERT OR REPLACE INTO expected VALUES (?, ?)", rows)
+        self._db.executemany("INSERT OR REPLACE INTO expected VALUES (?, ?, 0, 0)", rows)
+
+    def expect_once(
+        self, documents: Mapping[str, Document], versions: Sequence[int], part: int
+    ) -> str | None:
+        """Stops at an id that is expected already, and returns that."""
+        digests, before = map(self._digester.digest, documents.values()), self._db.total_changes
+        rows = zip(documents, digests, versions, strict=True)
+        try:
+            self._db.executemany(f"INSERT INTO expected VALUES (?, ?, ?, {part:d})", rows)
+        except sqlite3.IntegrityError:
+            return list(documents)[self._db.total_changes - before]
+        return None
+
+    def take(self, ids: Iterable[str]) -> dict[str, Expected]:
+        """Those of them that are expected. From now on they are not."""
+        rows = self._db.execute(f"SELECT * FROM expected WHERE {AMONG_IDS}", as_json(ids))
+        taken = {row[0]: Expected._make(row[1:]) for row in rows}
+        self.forget(taken)
+        return taken
+
+    def left(self) -> Iterator[tuple[str, Expected]]:
+        rows = self._db.execute("SELECT * FROM expected")
+        return ((row[0], Expected._make(row[1:])) for row in rows)
 
     def forget(self, ids: Iterable[str]) -> None:
         self._db.execute(f"DELETE FROM expected WHERE {AMONG_IDS}", as_json(ids))
 
     def compare(self, held: Mapping[str, Document]) -> list[Difference]:
-        query = f"SELECT id, digest FROM expected WHERE {AMONG_IDS}"
-        digests, differences = dict(self._db.execute(query, as_json(held))), []
-        self.forget(digests)
+        expected, differences = self.take(held), []
         for id_, document in held.items():
-            if id_ not in digests:
+            if id_ not in expected:
                 differences.append(Difference("extra", id_))
-            elif fields := self._digester.lacking(digests[id_], document):
+            elif fields := self._digester.lacking(expected[id_].digest, document):
                 differences.append(Difference("stale", id_, tuple(fields)))
         return differences
 
     def missing(self) -> Iterator[Difference]:
         """Those that are still expected."""
-        return (
-            Difference("missing", id_) for (id_,) in self._db.execute("SELECT id FROM expected")
-        )
+        return (Difference("missing", id_) for id_, _ in self.left())
+
+
+def on_disk(tables: str) -> sqlite3.Connection:
+    """A temporary file, which goes with the process. One thread at a time may use it."""
+    db = sqlite3.connect("", check_same_thread=False)
+    db.executescript(f"PRAGMA journal_mode = MEMORY; PRAGMA cache_size = -16384; {tables}")
+    return db
 
 
 def as_json(ids: Iterable[str]) -> list[str]:

@@ -90,5 +90,5 @@ def _outcome(
     # Read back from the body, because the source may have changed or used up what it gave us.
     document = orjson.loads(update.body) if update.body else update.unencodable
     if update.is_delete:
-        document = Delete(update.id, update.route)
+        document = Delete(update.id, update.route, update.params)
     return Outcome(status, update.id, document, reason, update.token)

@@ -99,7 +99,9 @@ class Pipeline:
         """Returns `must_wait`."""
         try:
             update = (
-                encode_delete(item.id, item.route) if type(item) is Delete else encoder.add(item)
+                encode_delete(item.id, item.route, item.params)
+                if type(item) is Delete
+                else encoder.add(item)
             )
         except (TypeError, ValueError) as error:
             id_ = item.id if type(item) is Delete else encoder.id_of(item)

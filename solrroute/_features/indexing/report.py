@@ -7,22 +7,31 @@ from typing import Any, Literal, TypedDict
 from solrroute.errors import ConfigurationError
 
 # `index` stops past this many failed documents unless told otherwise.
-_DEFAULT_MAX_FAILURES = 1000
+DEFAULT_MAX_FAILURES = 1000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Delete:
     """A delete by id, to mix in among the documents given to `index` or to an indexer.
 
     Attributes:
         id: The id of the document to delete.
         route: The route value that selects the document's shard, where its id does not.
+        params: Further parameters for Solr, such as the version that a version constraint wants.
     """
 
     __module__ = "solrroute"  # for pickles
 
     id: Any
     route: Any = None
+    params: Mapping[str, Any] | None = field(default=None, hash=False)
+
+    def __getstate__(self) -> list[Any]:
+        return [self.id, self.route, self.params]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        """Earlier pickles have no parameters."""
+        vars(self).update(vars(Delete(*state)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,4 +131,4 @@ class IndexKeywords(TypedDict, total=False):
 
 
 def with_failure_limit(options: IndexKeywords) -> IndexKeywords:
-    return {"max_failures": _DEFAULT_MAX_FAILURES, **options}
+    return {"max_failures": DEFAULT_MAX_FAILURES, **options}

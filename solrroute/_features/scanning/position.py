@@ -48,6 +48,7 @@ class ScanPage:
     """
     Attributes:
         versions: In a reindexable scan, a number for each document that changes when its tree does.
+        root_versions: In a reindexable scan, each document's own `_version_`.
         places: If an id is repeated, the position after each document. Otherwise that is its id.
         spellings: What to put in the documents before they are indexed.
         successors: The parts to go on with in place of this one; none once it is finished.
@@ -58,6 +59,7 @@ class ScanPage:
     documents: Sequence[dict[str, Any]] = ()
     versions: Sequence[int] = ()
     successors: Sequence[Part] | None = None
+    root_versions: Sequence[int] = ()
     places: Sequence[Any] = ()
     spellings: Sequence[Spelling] = ()
 

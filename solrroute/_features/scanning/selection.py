@@ -21,7 +21,7 @@ class Selection:
     params: Mapping[str, list[str]]  # `q`, `fq`, and whatever else decides what matches
     fields: tuple[str, ...] | None = None
     reindexable: bool = False
-    # These are for a rebuild.
+    # These are for jobs.
     leaders_only: bool = False
     may_lose: tuple[str, ...] = ()  # fields or globs
     is_recent: bool = False  # whether all that it matches was written under the present schema

@@ -76,7 +76,7 @@ class FieldChecks:
     def _field(self, name: str) -> Field | None:
         if not (schema := self.schema):
             return None
-        return schema.field(name) or schema.field(_NOT_IN_A_NAME.sub("_", name))
+        return schema.field(name) or schema.field(with_plain_name(name))
 
     def _checks_of_names(self, names: tuple[str, ...]) -> list[tuple[str, Check]]:
         checks = zip(names, map(self._check_for, names), strict=True)
@@ -109,6 +109,10 @@ class FieldChecks:
         self.has_met_new_field = True
         # Another writer's value may have made it a field of whole numbers meanwhile.
         return _of_unknown_type(value) if type(value) is float else value
+
+
+def with_plain_name(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", name)
 
 
 def _of_unknown_type(value: Any) -> Any:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from operator import attrgetter
 
 from solrroute._engine.freshness import BEHIND
@@ -22,6 +23,7 @@ from solrroute._engine.updates import (
 from solrroute._engine.verdicts import Applied, Kind, Verdict, is_read_only
 from solrroute._features.writing.receipts import Receipts, count_distinct
 from solrroute._model.collection import Collection, Shard
+from solrroute._model.schema import VERSION
 from solrroute._model.solrconfig import SolrConfig
 from solrroute._net.http.messages import Request
 
@@ -300,9 +302,12 @@ class Batch(Write):
         self._sent = self._left[: self._window]
         if self._sends_each_id_once:
             self._sent = self._sent[: count_distinct(self._sent)]
+        own = _url_params(self._sent[0])
+        if any(map(attrgetter("params"), self._sent)):
+            self._sent = list(takewhile(lambda update: _url_params(update) == own, self._sent))
         self.repeatable = all(map(_is_repeatable, self._sent))
         # The echo tells a reply with no receipts from one that was not made to list them.
-        params = {**self.query.params, "versions": "true", "echoParams": "all"}
+        params = {**self.query.params, **own, "versions": "true", "echoParams": "all"}
         if self.repeatable and self._sent[0].status is UpdateStatus.UNKNOWN:
             params["overwrite"] = "true"  # a second copy replaces the first, whatever the default
         return HandlerRequest("POST", self.query.handler, params, body_of(self._sent), JSON_HEADERS)
@@ -328,6 +333,11 @@ class Batch(Write):
     ) -> list["Batch"]:
         part = partial(self._part, everywhere=True)
         return [part([u.copy() for u in updates], owner=(collection.name, s)) for s in shards]
+
+
+def _url_params(update: Update) -> dict[str, str]:
+    """They hold for a whole request. A delete's version is in its body, so many can share one."""
+    return {name: value for name, value in (update.params or {}).items() if name != VERSION}
 
 
 def _makes_atomic(params: Mapping[str, object]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from solrroute._engine.request import COMMIT_PARAMS, READABLE_REPLY
 from solrroute._engine.updates import Update
 from solrroute._features.schema.field_checks import FieldChecks
 from solrroute._features.writing import boosted
@@ -17,6 +18,7 @@ from solrroute._features.writing.repeating import (
     is_repeatable,
 )
 from solrroute._model.collection import Router
+from solrroute._model.schema import VERSION
 from solrroute._model.values import (
     MAX_DEPTH,
     as_document,
@@ -34,6 +36,9 @@ _OUR_FORMS = (
     | orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_SUBCLASS
 )
+
+
+_NOT_FOR_ONE_DELETE = {*READABLE_REPLY, *COMMIT_PARAMS, "versions", "echoParams", "_route_"}
 
 
 class UnfitRow(dict[str, Any]):
@@ -168,13 +173,23 @@ class Encoder:
         return kind(f"Cannot encode field {name!r} of document {self.id_of(document)!r}: {error}")
 
 
-def encode_delete(id_: object, route: object = None) -> Update:
+def encode_delete(
+    id_: object, route: object = None, params: Mapping[str, Any] | None = None
+) -> Update:
     key = required_text(id_)
-    if route is None:
-        return Update(id_, key, _trimmed(orjson.dumps(key)), is_delete=True)
-    route = required_text(route, "A route")
-    body = _trimmed(orjson.dumps({"id": key, "_route_": route}))
-    return Update(id_, key, body, route=route, is_delete=True)
+    route = None if route is None else required_text(route, "A route")
+    update = Update(id_, key, b"", route=route, is_delete=True)
+    command: dict[str, Any] = {} if route is None else {"_route_": route}
+    if params:
+        if not isinstance(params, Mapping):
+            raise TypeError(f"A delete's params must be a mapping, not {type(params).__name__}.")
+        if taken := [name for name in params if name in _NOT_FOR_ONE_DELETE]:
+            raise ValueError(f"A delete cannot have its own {taken[0]!r}.")
+        update.params = {field_name(n): required_text(v, repr(n)) for n, v in params.items()}
+        if version := int(update.params.get(VERSION, 0)):
+            command[VERSION], update.repeatable = version, False
+    update.body = _trimmed(orjson.dumps({"id": key, **command} if command else key))
+    return update
 
 
 def _as_it_stands(document: Mapping[str, Any]) -> bytes | None:

@@ -11,7 +11,13 @@ import orjson
 from solrroute._engine.lookups import resolve
 from solrroute._engine.machine import Call
 from solrroute._engine.operation import Context, Operation
-from solrroute._engine.request import JSON_HEADERS, READABLE_REPLY, HandlerRequest, no_macros
+from solrroute._engine.request import (
+    COMMIT_PARAMS,
+    JSON_HEADERS,
+    READABLE_REPLY,
+    HandlerRequest,
+    no_macros,
+)
 from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.core_reads import WithCurrentState
 from solrroute._engine.tasks.writes import Write, refusal_of_alias
@@ -30,8 +36,6 @@ from solrroute.query import Query, has
 
 _XML_TAGS = {bool: "bool", int: "int", float: "double", str: "str", list: "arr", dict: "lst"}
 
-
-COMMIT_PARAMS = ("commit", "softCommit", "optimize")
 
 _log = logging.getLogger("solrroute")
 

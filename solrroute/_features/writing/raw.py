@@ -11,7 +11,13 @@ import requests
 
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation, RunBlocking
-from solrroute._engine.request import JSON_HEADERS, READABLE_REPLY, HandlerRequest, no_macros
+from solrroute._engine.request import (
+    COMMIT_PARAMS,
+    JSON_HEADERS,
+    READABLE_REPLY,
+    HandlerRequest,
+    no_macros,
+)
 from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.core_reads import WithCurrentState
 from solrroute._engine.tasks.writes import Write
@@ -25,7 +31,7 @@ from solrroute._features.searching.reading import (
     read,
 )
 from solrroute._features.writing.commits import commit_after_write
-from solrroute._features.writing.operations import COMMIT_PARAMS, UpdateRequests, writable
+from solrroute._features.writing.operations import UpdateRequests, writable
 from solrroute._features.writing.receipts import replicas_reached
 from solrroute._model.values import pairs, plain
 

@@ -87,7 +87,8 @@ def world():
 
 @pytest.fixture
 def job(world):
-    with solrroute.connect(world, "books", unique_key="id") as solr, Job.start(solr._caller) as job:
+    with solrroute.connect(world, "books", unique_key="id") as solr:
+        job = Job.of(solr._caller)
         yield job
 
 

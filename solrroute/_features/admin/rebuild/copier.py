@@ -1,6 +1,5 @@
 """Fills the new collection, and brings it up to date with the old one."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,9 +9,9 @@ from solrroute._engine.options import CREDENTIAL_NAMES
 from solrroute._features.admin.rebuild.ledger import Entry, Ledger
 from solrroute._features.admin.rebuild.plan import Fields, Plan
 from solrroute._features.admin.rebuild.readiness import fingerprint
-from solrroute._features.admin.rebuild.reading import Reader
-from solrroute._features.admin.rebuild.recent_deletes import RecentDeletes
 from solrroute._features.admin.rebuild.verification import Verification
+from solrroute._features.comparing.reading import Reader, show_writes
+from solrroute._features.comparing.recent_deletes import RecentDeletes
 from solrroute._features.indexing.frames import as_stream
 from solrroute._features.indexing.indexer import Indexer
 from solrroute._features.scanning.copied_values import Spelling
@@ -32,12 +31,6 @@ _CHANGES_AT_ONCE, _IDS_IN_A_QUERY = 5000, 250
 
 # An id of the old collection, its version if that is known, and the document.
 _Found = tuple[str, int | None, Fields]
-
-
-def show_writes(job: Job, name: str) -> None:
-    """If Solr refuses to commit, what stays hidden is found in the pause, after its reload."""
-    with contextlib.suppress(RejectedError):
-        job.run(writing.commit, name, softCommit=True)
 
 
 class Copier:

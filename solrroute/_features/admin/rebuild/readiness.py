@@ -99,11 +99,6 @@ def failing_node(context: Context, names: Sequence[str]) -> Operation[str | None
     return next((url for url, task in asked.items() if not task.status), None)
 
 
-def has_update_log(context: Context) -> Operation[bool]:
-    query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getVersions": 1})
-    return all("versions" in each for each in (yield from ask_each_shard(context, query)))
-
-
 def fingerprint(context: Context) -> Operation[int]:
     """The sum of a hash of every document's version, committed or not."""
     query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getFingerprint": 2**63 - 1})

@@ -16,16 +16,15 @@ from solrroute._engine.job import Job
 from solrroute._engine.lookups import resolve
 from solrroute._features.admin.rebuild import cores, new_collection
 from solrroute._features.admin.rebuild.belongings import Belongings
-from solrroute._features.admin.rebuild.copier import Copier, show_writes
+from solrroute._features.admin.rebuild.copier import Copier
 from solrroute._features.admin.rebuild.cutover import cut_over, move_others
 from solrroute._features.admin.rebuild.lease import Lease
 from solrroute._features.admin.rebuild.plan import Plan, RebuildReport
 from solrroute._features.admin.rebuild.readiness import (
     await_replicas,
     current_collection,
-    has_update_log,
 )
-from solrroute._features.admin.rebuild.reading import ANY_FIELD, Reader
+from solrroute._features.comparing.reading import ANY_FIELD, Reader, has_update_log, show_writes
 from solrroute._features.schema.field_lists import matches
 from solrroute._model.collection import Collection
 from solrroute._model.rebuild_marker import RebuildMarker

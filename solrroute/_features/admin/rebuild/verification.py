@@ -11,8 +11,8 @@ import orjson
 
 from solrroute._engine.job import Job, Show
 from solrroute._features.admin.rebuild.plan import Fields, Plan
-from solrroute._features.admin.rebuild.reading import ANY_FIELD, Reader
 from solrroute._features.comparing.comparison import Comparison, Difference, Digester
+from solrroute._features.comparing.reading import ANY_FIELD, Reader
 from solrroute._features.indexing.frames import Destination
 from solrroute._features.scanning.copied_words import telling_words
 from solrroute._features.scanning.fields import is_made_by_solr

@@ -1,18 +1,23 @@
-"""The scans with which a rebuild reads the old collection and the new one."""
+"""The scans with which a job reads a collection."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from solrroute._engine.job import Job
+from solrroute._engine.operation import Context, Operation
+from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._features.scanning import operations as scanning
 from solrroute._features.scanning.layout import Layout, words_in
 from solrroute._features.scanning.position import Position, ScanPage
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.scanning.trees import version_share
 from solrroute._features.searching.one_core import ask_each_shard
+from solrroute._features.writing import operations as writing
 from solrroute._model.schema import ROOT, VERSION
+from solrroute.errors import RejectedError
 from solrroute.query import with_separator
 
 ANY_FIELD = ("*",)
@@ -32,18 +37,19 @@ class Reader:
     job: Job
     name: str
     may_lose: tuple[str, ...]
+    leaders_only: bool = False
 
     def __post_init__(self) -> None:
         """Raises if a copy would lose values."""
         self.layout: Layout
         self.total = 0
-        self._begin(Selection(_EVERYTHING, None, True, may_lose=self.may_lose))
+        self._begin(self._everything)
 
     def everything(self) -> Iterator[ScanPage]:
-        return self._pages(Selection(_EVERYTHING, None, True, may_lose=self.may_lose))
+        return self.pages(self._everything)
 
     def with_ids(self, ids: Sequence[str]) -> Iterator[ScanPage]:
-        """For documents that were written since the rebuild began."""
+        """For documents that were written since the job began."""
         separator, joined = with_separator(ids)
         params = {"separator": [separator], "changed": [joined], "expandMacros": ["false"]}
         params |= {
@@ -51,7 +57,7 @@ class Reader:
             "fq": ["{!terms f=$key separator=$separator v=$changed}"],
         }
         how: Any = {"leaders_only": True, "is_recent": True}
-        return self._pages(
+        return self.pages(
             Selection(_EVERYTHING | params, None, True, may_lose=self.may_lose, **how)
         )
 
@@ -62,7 +68,7 @@ class Reader:
         needs_trees = layout.may_have_children and layout.root_fields != [ROOT]
         fields = (layout.key,) if needs_trees else (VERSION, *layout.root_fields)
         selection = Selection(_EVERYTHING, fields, needs_trees, True, ANY_FIELD)
-        for page in self._pages(selection):
+        for page in self.pages(selection):
             if needs_trees:
                 yield list(zip(map(str, page.ids), page.versions, strict=True))
             else:
@@ -72,6 +78,12 @@ class Reader:
     def count_roots(self) -> int:
         layouts, parts = {self.name: self.layout}, self.layout.tallies
         return self.job.run(scanning.count_all, self.name, layouts, parts, only_roots=True)
+
+    def has_only_roots(self) -> bool:
+        """False also where Solr cannot tell."""
+        if not self.layout.may_have_children:
+            return True
+        return bool(self.layout.root_fields) and [self.count_roots()] == self.counts(["*:*"])
 
     def counts(self, queries: Sequence[str]) -> list[int]:
         replies = self.job.run(ask_each_shard, self.name, self.layout.counts(queries))
@@ -83,6 +95,13 @@ class Reader:
         replies = self.job.run(ask_each_shard, self.name, self.layout.words([name], most))
         return sum((Counter(words_in(reply, name)) for reply in replies), Counter())
 
+    def pages(self, selection: Selection) -> Iterator[ScanPage]:
+        return self.job.stream(scanning.read, self.name, selection, *self._begin(selection))
+
+    @property
+    def _everything(self) -> Selection:
+        return Selection(_EVERYTHING, None, True, self.leaders_only, self.may_lose)
+
     def _begin(self, selection: Selection) -> tuple[Position, scanning.Layouts]:
         position = Position("", 0, {})
         layouts = self.job.run(scanning.begin, self.name, selection, position)
@@ -91,5 +110,13 @@ class Reader:
             [self.layout] = layouts.values()
         return position, layouts
 
-    def _pages(self, selection: Selection) -> Iterator[ScanPage]:
-        return self.job.stream(scanning.read, self.name, selection, *self._begin(selection))
+
+def show_writes(job: Job, name: str) -> None:
+    """If Solr refuses to commit, what stays hidden is found later, by its version."""
+    with contextlib.suppress(RejectedError):
+        job.run(writing.commit, name, softCommit=True)
+
+
+def has_update_log(context: Context) -> Operation[bool]:
+    query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getVersions": 1})
+    return all("versions" in each for each in (yield from ask_each_shard(context, query)))

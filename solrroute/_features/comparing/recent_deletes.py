@@ -1,4 +1,4 @@
-"""Follows the deletes in the old collection's update logs, while the caller's own source is read.
+"""Follows the deletes in a collection's update logs, while the caller's own source is read.
 
 A document that is added and deleted in that time can be in the source, and leaves no other trace.
 """
@@ -37,7 +37,7 @@ class RecentDeletes:
 
     def __enter__(self) -> Self:
         self._look()
-        self._stop_looking = self._job.repeat("rebuild-deletes", _BETWEEN_LOOKS, self._look)
+        self._stop_looking = self._job.repeat("deletes", _BETWEEN_LOOKS, self._look)
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -45,11 +45,15 @@ class RecentDeletes:
         if kind is None:
             self._look()
 
+    def so_far(self) -> set[str]:
+        """The ids, after another look."""
+        self._look()
+        return self.ids
+
     def _look(self) -> None:
         with self._lock:
             try:
-                if not self.has_gaps:
-                    self._job.run(self._read_logs, self._collection)
+                self._job.run(self._read_logs, self._collection)
             except SolrRouteError:
                 self.has_gaps = True
 
@@ -65,7 +69,7 @@ class RecentDeletes:
             has_overflowed = new == versions and (before or len(new) >= _KEPT_BY_DEFAULT)
             if before is None or has_overflowed:
                 self.has_gaps = True
-            elif deletes := [version for version in new if version < 0]:
+            if before is not None and (deletes := [version for version in new if version < 0]):
                 params = {**_LOCAL, "getUpdates": ",".join(map(str, deletes))}
                 query = HandlerRequest("POST", "get", params)
                 task = CurrentRead(context.name, query, answer.collection, shard)
@@ -74,5 +78,5 @@ class RecentDeletes:
                 # A numeric id is in Lucene's form.
                 if len(ids) < len(deletes) or not self._has_text_ids:
                     self.has_gaps = True
-                else:
+                if self._has_text_ids:
                     self.ids.update(base64.b64decode(id_).decode() for id_ in ids)

@@ -1,0 +1,141 @@
+"""The differences between a collection and its source, kept on disk, and `Diff`."""
+
+import sqlite3
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import orjson
+
+from solrroute._features.comparing.comparison import AMONG_IDS, Difference, as_json, on_disk
+from solrroute._model.batching import is_batch_full
+
+# One is doubtful if it differs only in fields that the update chain changes.
+Kind = Literal["missing", "stale", "doubtful", "extra"]
+
+_BATCHES_IN_A_PAGE = 8
+
+
+class Finding(NamedTuple):
+    """A difference, with what it takes to mend it.
+
+    Attributes:
+        fields: The names that differ, as JSON.
+        digest: Of Solr's document. `version` and `part` are that one's too.
+        body: The row's JSON. `route` and `place` are the row's too.
+    """
+
+    kind: Kind
+    id: str
+    fields: bytes = b"[]"
+    digest: bytes = b""
+    version: int = 0
+    part: int = 0
+    body: bytes = b""
+    route: str | None = None
+    place: int = 0
+
+
+class Findings:
+    """Each has a state, which is its kind until a sync has dealt with it.
+
+    Attributes:
+        uncompared: The fields that could not be compared.
+    """
+
+    def __init__(self) -> None:
+        self.same, self.uncompared = 0, set[str]()
+        columns = ", ".join(Finding._fields)
+        self._db = on_disk(
+            f"CREATE TABLE findings ({columns}, state); CREATE INDEX ids ON findings (id);"
+            "CREATE TABLE rows (id TEXT PRIMARY KEY) WITHOUT ROWID;"
+        )
+        self.close = weakref.finalize(self, self._db.close)
+
+    def first_repeated(self, ids: Sequence[str]) -> str | None:
+        """Remembers the ids of some rows. Returns one that it has been given before."""
+        try:
+            self._db.execute("INSERT INTO rows SELECT value FROM json_each(?)", as_json(ids))
+        except sqlite3.IntegrityError:
+            known = self._db.execute(f"SELECT id FROM rows WHERE {AMONG_IDS}", as_json(ids))
+            return (Counter(ids) + Counter(id_ for (id_,) in known)).most_common(1)[0][0]
+        return None
+
+    def add(self, findings: Iterable[Finding]) -> None:
+        marks = ", ".join("?" * len(Finding._fields))
+        self._db.executemany(f"INSERT INTO findings VALUES ({marks}, ?1)", findings)
+
+    def remove(self, ids: Iterable[str]) -> None:
+        self._db.execute(f"DELETE FROM findings WHERE {AMONG_IDS}", as_json(ids))
+
+    def set_state(self, state: str, ids: Iterable[str]) -> None:
+        query = f"UPDATE findings SET state = ? WHERE {AMONG_IDS}"
+        self._db.execute(query, [state, *as_json(ids)])
+
+    def counts(self) -> Counter[str]:
+        """By state."""
+        query = "SELECT state, count(*) FROM findings GROUP BY state"
+        return Counter(dict(self._db.execute(query)))
+
+    def pages(self, *states: str) -> Iterator[list[Finding]]:
+        """Findings may be changed or removed between two pages."""
+        query = (
+            "SELECT rowid, * FROM findings "
+            "WHERE rowid > ? AND state IN (SELECT value FROM json_each(?)) ORDER BY rowid"
+        )
+        last = 0
+        while True:
+            page, size, cursor = [], 0, self._db.execute(query, [last, *as_json(states)])
+            for last, *columns, _ in cursor:  # noqa: B007 (the next page starts after it)
+                page.append(finding := Finding(*columns))
+                size += len(finding.body)
+                if is_batch_full(len(page) // _BATCHES_IN_A_PAGE, size):
+                    break
+            cursor.close()
+            if not page:
+                return
+            yield page
+
+
+class Diff:
+    """How a collection differs from its source. `Solr.diff` makes one.
+
+    A loop over it gives each `Difference`, from a temporary file. It is false if there is none.
+
+    Attributes:
+        same: How many rows Solr holds alike.
+        missing: How many rows Solr lacks.
+        stale: How many rows Solr holds with other values.
+        extra: How many documents are in Solr only.
+        uncompared: The names of the fields that could not be compared, such as unstored ones.
+    """
+
+    same: int
+    missing: int
+    stale: int
+    extra: int
+    uncompared: tuple[str, ...]
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings, counts = findings, findings.counts()
+        self.same = findings.same + counts["doubtful"]
+        self.missing, self.stale, self.extra = counts["missing"], counts["stale"], counts["extra"]
+        self.uncompared = tuple(sorted(findings.uncompared))
+
+    def __len__(self) -> int:
+        return self.missing + self.stale + self.extra
+
+    def __iter__(self) -> Iterator[Difference]:
+        for page in self._findings.pages("missing", "stale", "extra"):
+            for each in page:
+                assert each.kind != "doubtful"
+                yield Difference(each.kind, each.id, tuple(orjson.loads(each.fields)))
+
+    def __repr__(self) -> str:
+        counts = f"{self.same} same, {self.missing} missing, {self.stale} stale, {self.extra} extra"
+        return f"<Diff: {counts}{told_uncompared(self.uncompared)}>"
+
+
+def told_uncompared(names: Sequence[str]) -> str:
+    return f"; not compared: {', '.join(names)}" if names else ""

@@ -1,0 +1,84 @@
+"""Reads the source that a collection is compared with."""
+
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from solrroute._engine.updates import Update
+from solrroute._features.indexing.frames import Destination, Table, as_stream
+from solrroute._features.indexing.report import Outcome
+from solrroute._features.scanning.layout import Layout
+from solrroute._features.schema.stored_forms import as_number
+from solrroute._features.writing.encoding import Encoder, UnfitRow
+from solrroute._features.writing.repeating import why_not_data
+from solrroute._model.batching import is_batch_full
+from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, ROOT, VERSION
+from solrroute._model.values import as_document, text_of
+from solrroute.errors import ConfigurationError
+
+Source = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | Table
+
+
+class Row(NamedTuple):
+    """It has the `update` that would store it, or else a `failure`."""
+
+    id: str
+    place: int
+    update: Update | None
+    failure: Outcome | None = None
+
+
+class Rows:
+    def __init__(self, layout: Layout, encoder: Encoder) -> None:
+        self._key, self._schema, self._encoder = layout.key, layout.known_schema, encoder
+        key = self._schema.field(self._key)
+        self._has_numeric_ids = bool(key and key.kind in ("int", "long"))
+        self._has_uuids = bool(key and key.solr_class == "UUIDField")
+
+    def in_batches(self, source: Source) -> Iterator[list[Row]]:
+        """Each row is encoded at once, since the source may reuse its dictionary."""
+        batch, size = [], 0
+        for place, item in enumerate(as_stream(source, Destination(self._key, self._schema)), 1):
+            batch.append(row := self._row(item, place))
+            size += len(row.update.body) if row.update else 0
+            if is_batch_full(len(batch), size):
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _row(self, item: Any, place: int) -> Row:
+        document = item if type(item) is dict else as_document(item)
+        if not INTERNAL_FIELDS.isdisjoint(document):
+            document = self._without_solrs_own(document, place)
+        try:
+            update = self._encoder.add(document)
+            if update.is_atomic and (problem := why_not_data(document, self._key)):
+                raise ValueError(f"It is not a whole document: {problem}.")
+        except (TypeError, ValueError) as error:
+            id_ = self._stored_id(document.get(self._key), place)
+            failure = Outcome("failed", document[self._key], dict(document), str(error), place)
+            return Row(id_, place, None, failure)
+        return Row(self._stored_id(update.key, place), place, update)
+
+    def _stored_id(self, given: Any, place: int) -> str:
+        """An id that we spelt otherwise than Solr would have its document deleted as extra."""
+        if not (id_ := text_of(given)):
+            raise ConfigurationError(f"Row {place:,} has no {self._key!r} to be compared by.")
+        if self._has_numeric_ids and (number := as_number(id_)) is not None and number % 1 == 0:
+            return str(int(number))
+        return id_.lower() if self._has_uuids else id_
+
+    def _without_solrs_own(self, document: Mapping[str, Any], place: int) -> Mapping[str, Any]:
+        """For a row that came from Solr."""
+        id_ = text_of(document.get(self._key))
+        is_child = NEST_PATH in document or text_of(document.get(ROOT, id_)) != id_
+        copies = (to for name in document for to, _ in self._schema.copies_of(name))
+        has_copies = VERSION in document and any(map(document.__contains__, copies))
+        if is_child or has_copies:
+            what = "is a child document" if is_child else "has the values of a copyField"
+            raise ConfigurationError(
+                f"Row {place:,}, {id_!r}, {what}. Read the source with scan(reindexable=True)."
+            )
+        if isinstance(document, UnfitRow):
+            return document
+        return {name: value for name, value in document.items() if name not in INTERNAL_FIELDS}
