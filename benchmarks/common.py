@@ -36,7 +36,8 @@ def print_ratios(header, figures):
 
 
 def spread(values):
-    return f"{statistics.median(values):,.0f}", f"{min(values):,.0f} to {max(values):,.0f}"
+    form = ",.0f" if min(values) >= 100 else ".1f"
+    return f"{statistics.median(values):{form}}", f"{min(values):{form}} to {max(values):{form}}"
 
 
 def print_table(header, rows):

@@ -205,7 +205,7 @@ async def concurrent_searches(sandbox, context, queries):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["bulk", "search", "cpu"])
+    parser.add_argument("--only", choices=["bulk", "indexer", "search", "cpu"])
     parser.add_argument("--documents", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=4, help="of bulk loading")
     parser.add_argument(
@@ -222,8 +222,9 @@ def main():
             bulk_load(
                 sandbox, arguments.documents, arguments.rounds, arguments.also, arguments.replicas
             )
+        if arguments.only in (None, "indexer"):
             indexer_cpu(sandbox, arguments.documents, arguments.rounds)
-        if arguments.only != "bulk":
+        if arguments.only in (None, "search", "cpu"):
             searching(sandbox, with_rates=arguments.only != "cpu")
 
 

@@ -20,7 +20,9 @@ def servers():
             yield sandbox
 
 
-@pytest.mark.parametrize("leader", [True, False], ids=["leader", "follower"])
+@pytest.mark.parametrize(
+    "leader", [True, pytest.param(False, marks=pytest.mark.long)], ids=["leader", "follower"]
+)
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 def test_losing_any_member_drops_no_entry_and_loses_no_change(backend, fault, leader):
     victim = next(member for member in backend.servers if member.is_leader == leader)
@@ -124,6 +126,7 @@ def test_a_watch_survives_compaction_and_otherwise_never_lists_again(
             assert calls.count("kv/range") > 1
 
 
+@pytest.mark.long
 def test_a_member_without_a_leader_is_waited_out(backend, registry):
     registry.register(APP, ttl=30)
     seen, impatient = Recorder(registry.watch("search")), backend.connect(timeout=8)

@@ -213,7 +213,7 @@ def test_an_exchange_of_roles_is_followed_before_the_next_poll(create, monkeypat
     assert (held(new).keys(), adds_received(old)) == ({"1"}, [])
 
 
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
+@pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.long)])
 @pytest.mark.parametrize("victim", [0, 1], ids=["leader", "follower"])
 def test_reads_fail_over_and_writes_wait_for_the_leader(create, sandbox, victim, fault):
     urls = leader, follower = create()

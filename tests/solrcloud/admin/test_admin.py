@@ -180,7 +180,7 @@ def test_a_rebuild_under_writes_and_a_killed_node_loses_nothing(
     assert solr_cloud.nodes[2].pid
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_rebuild_that_is_killed_in_each_phase_is_finished_by_the_next(
     solr_cloud, admin, name, connect
 ):
@@ -200,6 +200,7 @@ def test_a_rebuild_that_is_killed_in_each_phase_is_finished_by_the_next(
     assert admin.abort_rebuild(name) is False
 
 
+@pytest.mark.one_version
 def test_what_another_clients_long_request_wrote_as_the_pause_began_is_carried_over(
     solr_cloud, admin, name, caplog
 ):

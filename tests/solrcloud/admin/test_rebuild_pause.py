@@ -65,13 +65,13 @@ def assert_every_replica_takes_writes_and_holds(sandbox, name, ids):
     assert [{*held} for _, held in held_by_each_replica(sandbox, name, "id")] == [ids, ids]
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("role", "sign", "source"),
     [
         ("leader", "flag", "zookeeper"),
-        pytest.param("follower", "marker", "zookeeper", marks=pytest.mark.long),
-        pytest.param("follower", "marker", "http", marks=pytest.mark.long),
+        ("follower", "marker", "zookeeper"),
+        ("follower", "marker", "http"),
     ],
 )
 def test_the_pause_gives_way_to_a_freeze_and_an_abort_waits_for_every_replica(

@@ -68,6 +68,7 @@ def test_haystack_stores_what_its_stock_engine_does(settings, solr, connect, mak
     assert ours[0]["tags_ss"] == ["{'name': 'sf'}"]
 
 
+@pytest.mark.long
 def test_haystack_rebuilds_searches_and_loses_a_node(settings, solr_cloud, solr):
     command = [sys.executable, FIXTURES / "django_project/exercise.py"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

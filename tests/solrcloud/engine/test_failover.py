@@ -37,7 +37,11 @@ def has_replaced(solr, name, victim):
 
 @pytest.mark.parametrize(
     "fault",
-    ["kill", *(pytest.param(each, marks=pytest.mark.one_version) for each in ("stop", "freeze"))],
+    [
+        "kill",
+        pytest.param("freeze", marks=pytest.mark.one_version),
+        pytest.param("stop", marks=pytest.mark.long),
+    ],
 )
 def test_losing_the_leaders_node_fails_no_call_and_loses_no_write(
     solr_cloud, solr_collection, solr, fault

@@ -85,7 +85,9 @@ def test_a_split(solr_cloud, shared_collection, lagging):
         write_and_read_back(solr_cloud, name, clients, "after")
 
 
-@pytest.mark.parametrize("per_replica_state", ["false", "true"])
+@pytest.mark.parametrize(
+    "per_replica_state", ["false", pytest.param("true", marks=pytest.mark.long)]
+)
 def test_a_new_leader(solr_cloud, shared_collection, connect, lagging, per_replica_state):
     with shared_collection(1, 2, perReplicaState=per_replica_state) as name:
         clients, cluster = [lagging(name) for _ in range(3)], connect(name).cluster

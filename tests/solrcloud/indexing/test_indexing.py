@@ -93,6 +93,7 @@ def test_errors_that_solr_tolerates_count_too(make_solr_collection, config_with,
     assert len(json.loads(solr.add(documents, handler="tolerant"))["responseHeader"]["errors"]) == 2
 
 
+@pytest.mark.long
 def test_the_dask_example_adds_up_with_one_session_for_each_worker(
     solr_cloud, solr_collection, solr
 ):
