@@ -85,8 +85,7 @@ def test_no_package_uses_the_private_names_of_another():
                 (defined if is_own else used).add((package, node.attr))
     private = {each for each in used - defined if re.fullmatch("_[^_].*[^_]", each[1])}
     # One is pysolr's, in a subclass of its results, and the other a named tuple's.
-    named_tuples = ("cli", "_asdict"), ("comparing", "_make")
-    assert private <= {("_client", "_next_page_query"), ("_model", "_asdict"), *named_tuples}
+    assert private <= {("_client", "_next_page_query"), ("_model", "_asdict"), ("cli", "_asdict")}
 
 
 def test_reports_and_errors_pickled_by_the_first_release():

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from solrroute._features.comparing.update_chain import Processor
 from solrroute._features.scanning.layout import Layout
 from solrroute._features.schema.field_checks import with_plain_name
-from solrroute._features.schema.stored_forms import Form, form_for
+from solrroute._features.schema.stored_forms import UNKNOWN, Form, form_for
 from solrroute._features.writing.repeating import CHILDREN
 from solrroute._model.schema import NEST_PATH, Field
 from solrroute._model.values import Document, text_of
@@ -17,7 +17,7 @@ _LEADING_ZEROS = re.compile(r"^(\s*[-+]?)0+(?=\d)")
 _CHOSEN_ANEW = re.compile(r"NOW.*|NEW")  # as a field's default
 # Update processors name the fields that they write in these settings.
 _TARGETS = ("dest", "signatureField", "langField", "langid.langField", "expirationFieldName")
-_FILLS_GAPS = re.compile("Timestamp|DefaultValue|UUID")
+_FILLS_GAPS = re.compile("Timestamp|UUID")
 
 
 class AsStored:
@@ -35,14 +35,18 @@ class AsStored:
         self._name_for = lru_cache(4096)(self._stored_name)
         declared = {n: schema.declared[n].properties.get("default") for n in schema.names}
         defaults = {name: str(value) for name, value in declared.items() if value is not None}
-        self._defaults = {n: v for n, v in defaults.items() if not _CHOSEN_ANEW.fullmatch(v)}
-        self.added, self.altered = defaults.keys() - self._defaults.keys(), set[str]()
+        self.added, self.altered = set[str](), set[str]()
         for processor in processors:
-            targets = _names_in(processor, *_TARGETS)
+            targets = _texts_in(processor, *_TARGETS)
             self.added |= targets
             self.altered |= targets
-            fills = _FILLS_GAPS.search(str(processor["class"]))
-            (self.added if fills else self.altered).update(_names_in(processor, "fieldName"))
+            kind, names = str(processor["class"]), _texts_in(processor, "fieldName")
+            if "DefaultValue" in kind:
+                defaults |= {name: v for name in names for v in _texts_in(processor, "value")}
+            else:
+                (self.added if _FILLS_GAPS.search(kind) else self.altered).update(names)
+        self._defaults = {n: v for n, v in defaults.items() if not _CHOSEN_ANEW.fullmatch(v)}
+        self.added |= defaults.keys() - self._defaults.keys()
 
     def document(self, given: Document, *, has_children: bool = True) -> Document:
         """With the names, the defaults and the children's ids that Solr gives it."""
@@ -73,6 +77,8 @@ def form_of_given(field: Field | None) -> Form:
     if field and field.kind == "text" and field.has("stored"):
         return form_for(None)  # a place or a shape comes back as it was written
     form = form_for(field)
+    if field and field.kind == "date":
+        return partial(_date_form, form)
     if not (field and field.kind in ("int", "long", "float", "double")):
         return form
 
@@ -84,7 +90,13 @@ def form_of_given(field: Field | None) -> Form:
     return lambda value: form(without_zeros(value))
 
 
-def _names_in(processor: Processor, *settings: str) -> set[str]:
+def _date_form(form: Form, value: Any) -> list[Any] | None:
+    """What is no date to us differs from any, so that a sync sends it and Solr judges it."""
+    stored = form(value)
+    return [str(value)] if stored is UNKNOWN and "NOW" not in str(value) else stored
+
+
+def _texts_in(processor: Processor, *settings: str) -> set[str]:
     values = [processor.get(each) for each in settings]
     members = (m for value in values for m in (value if isinstance(value, list) else [value]))
-    return {member for member in members if isinstance(member, str)}
+    return {str(member) for member in members if isinstance(member, str | int | float)}

@@ -148,7 +148,9 @@ class Comparison:
 
     def __init__(self, digester: Digester) -> None:
         self._digester = digester
-        self._db = on_disk("CREATE TABLE expected (id TEXT PRIMARY KEY, digest, version, part);")
+        self._db = on_disk(
+            "CREATE TABLE expected (id TEXT, digest, version, part, UNIQUE (id, part));"
+        )
 
     def close(self) -> None:
         self._db.close()
@@ -158,28 +160,26 @@ class Comparison:
         rows = [(id_, self._digester.digest(document)) for id_, document in documents.items()]
         self._db.executemany("INSERT OR REPLACE INTO expected VALUES (?, ?, 0, 0)", rows)
 
-    def expect_once(
+    def expect_held(
         self, documents: Mapping[str, Document], versions: Sequence[int], part: int
-    ) -> str | None:
-        """Stops at an id that is expected already, and returns that."""
-        digests, before = map(self._digester.digest, documents.values()), self._db.total_changes
+    ) -> None:
+        """For those of one shard. Another shard may have the same ids."""
+        digests = map(self._digester.digest, documents.values())
         rows = zip(documents, digests, versions, strict=True)
-        try:
-            self._db.executemany(f"INSERT INTO expected VALUES (?, ?, ?, {part:d})", rows)
-        except sqlite3.IntegrityError:
-            return list(documents)[self._db.total_changes - before]
-        return None
+        self._db.executemany(f"INSERT OR REPLACE INTO expected VALUES (?, ?, ?, {part:d})", rows)
 
-    def take(self, ids: Iterable[str]) -> dict[str, Expected]:
+    def take(self, ids: Iterable[str]) -> dict[str, list[Expected]]:
         """Those of them that are expected. From now on they are not."""
         rows = self._db.execute(f"SELECT * FROM expected WHERE {AMONG_IDS}", as_json(ids))
-        taken = {row[0]: Expected._make(row[1:]) for row in rows}
+        taken: dict[str, list[Expected]] = {}
+        for id_, digest, version, part in rows:
+            taken.setdefault(id_, []).append(Expected(digest, version, part))
         self.forget(taken)
         return taken
 
     def left(self) -> Iterator[tuple[str, Expected]]:
         rows = self._db.execute("SELECT * FROM expected")
-        return ((row[0], Expected._make(row[1:])) for row in rows)
+        return ((row[0], Expected(*row[1:])) for row in rows)
 
     def forget(self, ids: Iterable[str]) -> None:
         self._db.execute(f"DELETE FROM expected WHERE {AMONG_IDS}", as_json(ids))
@@ -189,7 +189,7 @@ class Comparison:
         for id_, document in held.items():
             if id_ not in expected:
                 differences.append(Difference("extra", id_))
-            elif fields := self._digester.lacking(expected[id_].digest, document):
+            elif fields := self._digester.lacking(expected[id_][0].digest, document):
                 differences.append(Difference("stale", id_, tuple(fields)))
         return differences
 

@@ -10,6 +10,7 @@ import orjson
 
 from solrroute._engine.job import Job
 from solrroute._engine.lookups import resolve
+from solrroute._engine.updates import destination
 from solrroute._features.comparing.as_stored import AsStored, form_of_given
 from solrroute._features.comparing.comparison import Comparison, Digester, Expected
 from solrroute._features.comparing.findings import Diff, Finding, Findings, Kind
@@ -21,6 +22,7 @@ from solrroute._features.scanning.position import Part, ScanPage
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.schema.field_lists import is_glob, matches
 from solrroute._features.writing.encoding import Encoder
+from solrroute._model.collection import Shard
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, VERSION
 from solrroute._model.values import Document
 from solrroute.errors import ConfigurationError
@@ -61,8 +63,10 @@ class Differ:
         collection, *others = job.run(resolve, name)
         if others or name in job.context.cluster.state.routed_aliases:
             raise ConfigurationError(f"{name!r} is not known to be one collection. Name just one.")
+        self._collection = collection
         self._reader = Reader(self._job, name, ANY_FIELD, leaders_only=True)
         layout = self._layout = self._reader.layout
+        self.key = layout.key
         self._check_fields_come_back()
         self._as_stored = AsStored(layout, job.run(processors, name))
         has_paths = NEST_PATH in layout.known_schema.names
@@ -84,7 +88,7 @@ class Differ:
                 for failure in [row.failure for row in rows if row.failure]:
                     on_failure(failure)
                 held = comparison.take(ids)
-                self._findings.add(filter(None, (self._judge(r, held.get(r.id)) for r in rows)))
+                self._findings.add([f for r in rows for f in self._judge(r, held.get(r.id, []))])
             self._findings.add(
                 Finding("extra", id_, version=each.version, part=each.part)
                 for id_, each in comparison.left()
@@ -103,6 +107,10 @@ class Differ:
             latest = [tally.latest_version if tally.found else 0]
         return finding.version > min(v if isinstance(v, int) else math.inf for v in latest)
 
+    def was_there_before(self, version: int) -> bool:
+        latest = [tally.latest_version for tally in self._layout.tallies.values()]
+        return version <= max((each for each in latest if isinstance(each, int)), default=0)
+
     def read_back(self, findings: list[Finding]) -> dict[str, Document]:
         pages = self._reader.with_ids([each.id for each in findings])
         return {str(i): d for page in pages for i, d in zip(page.ids, page.documents, strict=True)}
@@ -120,10 +128,7 @@ class Differ:
         for page in self._pages():
             documents = map(self._narrowed, page.documents)
             by_id = dict(zip(map(str, page.ids), documents, strict=True))
-            if id_ := comparison.expect_once(by_id, page.root_versions, self._number(page.part)):
-                raise ConfigurationError(
-                    f"Solr holds {id_!r} on two shards. Delete it, and index it again."
-                )
+            comparison.expect_held(by_id, page.root_versions, self._number(page.part))
             self.held += len(by_id)
             self._job.show("reading Solr", self.held, self._reader.total)
 
@@ -143,15 +148,21 @@ class Differ:
             page.root_versions = [int(each.get(VERSION, 0)) for each in page.documents]
             yield page
 
-    def _judge(self, row: Row, held: Expected | None) -> Finding | None:
-        if not row.update:
-            return None
-        ours: Any = {"body": row.update.body, "route": row.update.route, "place": row.place}
-        document = self._narrowed(self._stored(row.update.body))
-        if not held:
+    def _judge(self, row: Row, copies: list[Expected]) -> Iterator[Finding]:
+        """Of copies on several shards, those that are not on the row's own are extra."""
+        if not (update := row.update):
+            return
+        if len(copies) > 1 and isinstance(own := destination(update, self._collection), Shard):
+            copies.sort(key=lambda copy: self.parts[copy.part].shard != own.name)
+        for copy in copies[1:]:
+            yield Finding("extra", row.id, version=copy.version, part=copy.part)
+        ours: Any = {"body": update.body, "route": update.route, "place": row.place}
+        document = self._narrowed(self._stored(update.body))
+        if not copies:
             self._digester.digest(document)  # to learn which fields cannot be compared
-            return Finding("missing", row.id, **ours)
-        return self._finding(row.id, held, document, ours)
+            yield Finding("missing", row.id, **ours)
+        elif finding := self._finding(row.id, copies[0], document, ours):
+            yield finding
 
     def _finding(self, id_: str, held: Expected, document: Document, ours: Any) -> Finding | None:
         if not (names := self._differing(held.digest, document)):
@@ -177,7 +188,7 @@ class Differ:
                     ours = {"body": old.body, "route": old.route, "place": old.place}
                     there = Expected(self._digester.digest(held), version, self._number(page.part))
                     found.append(self._finding(id_, there, self._stored(old.body), ours))
-                self._findings.remove(ids)
+                self._findings.set_state("found elsewhere", map(by_id.__getitem__, ids))
                 self._findings.add(filter(None, found))
 
     def _stored(self, body: bytes) -> Document:

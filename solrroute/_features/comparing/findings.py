@@ -24,6 +24,7 @@ class Finding(NamedTuple):
         fields: The names that differ, as JSON.
         digest: Of Solr's document. `version` and `part` are that one's too.
         body: The row's JSON. `route` and `place` are the row's too.
+        number: Its own, once it has been added. Copies on several shards share an id.
     """
 
     kind: Kind
@@ -35,6 +36,7 @@ class Finding(NamedTuple):
     body: bytes = b""
     route: str | None = None
     place: int = 0
+    number: int | None = None
 
 
 class Findings:
@@ -46,9 +48,9 @@ class Findings:
 
     def __init__(self) -> None:
         self.same, self.uncompared = 0, set[str]()
-        columns = ", ".join(Finding._fields)
+        columns = ", ".join(Finding._fields)  # the last is the number
         self._db = on_disk(
-            f"CREATE TABLE findings ({columns}, state); CREATE INDEX ids ON findings (id);"
+            f"CREATE TABLE findings ({columns} INTEGER PRIMARY KEY, state);"
             "CREATE TABLE rows (id TEXT PRIMARY KEY) WITHOUT ROWID;"
         )
         self.close = weakref.finalize(self, self._db.close)
@@ -66,12 +68,9 @@ class Findings:
         marks = ", ".join("?" * len(Finding._fields))
         self._db.executemany(f"INSERT INTO findings VALUES ({marks}, ?1)", findings)
 
-    def remove(self, ids: Iterable[str]) -> None:
-        self._db.execute(f"DELETE FROM findings WHERE {AMONG_IDS}", as_json(ids))
-
-    def set_state(self, state: str, ids: Iterable[str]) -> None:
-        query = f"UPDATE findings SET state = ? WHERE {AMONG_IDS}"
-        self._db.execute(query, [state, *as_json(ids)])
+    def set_state(self, state: str, findings: Iterable[Finding]) -> None:
+        rows = ((state, each.number) for each in findings)
+        self._db.executemany("UPDATE findings SET state = ? WHERE number = ?", rows)
 
     def counts(self) -> Counter[str]:
         """By state."""
@@ -79,15 +78,15 @@ class Findings:
         return Counter(dict(self._db.execute(query)))
 
     def pages(self, *states: str) -> Iterator[list[Finding]]:
-        """Findings may be changed or removed between two pages."""
+        """Findings may be added or changed between two pages."""
         query = (
-            "SELECT rowid, * FROM findings "
-            "WHERE rowid > ? AND state IN (SELECT value FROM json_each(?)) ORDER BY rowid"
+            "SELECT * FROM findings "
+            "WHERE number > ? AND state IN (SELECT value FROM json_each(?)) ORDER BY number"
         )
-        last = 0
+        last: int | None = 0
         while True:
             page, size, cursor = [], 0, self._db.execute(query, [last, *as_json(states)])
-            for last, *columns, _ in cursor:  # noqa: B007 (the next page starts after it)
+            for *columns, _ in cursor:
                 page.append(finding := Finding(*columns))
                 size += len(finding.body)
                 if is_batch_full(len(page) // _BATCHES_IN_A_PAGE, size):
@@ -96,6 +95,7 @@ class Findings:
             if not page:
                 return
             yield page
+            last = page[-1].number
 
 
 class Diff:

@@ -5,6 +5,7 @@ another writer has come between, and sending it twice does no harm.
 """
 
 import contextlib
+import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from solrroute._features.comparing.rows import Source
 from solrroute._features.indexing.indexer import Indexer
 from solrroute._features.indexing.report import DEFAULT_MAX_FAILURES, Delete, Outcome
 from solrroute._features.schema.fetching import fetch_schema
+from solrroute._features.searching import reading
 from solrroute._features.writing import operations as writing
 from solrroute._model.collection import Shard
 from solrroute._model.schema import VERSION
@@ -29,6 +31,8 @@ from solrroute.errors import ConfigurationError, FailureLimitError
 
 _MUST_BE_ABSENT = -1
 _CONFLICT = re.compile("version conflict for|Document not found for update")
+_VERSION_MET = re.compile(r"expected=-1 actual=(\d+)")
+_ID_IS_TAKEN = "Solr has this id already, for a child document or in another spelling."
 _MOST_SENDS = 3
 _DONE = {"missing": "added", "stale": "updated", "doubtful": "updated", "extra": "deleted"}
 
@@ -83,10 +87,11 @@ def sync(
     meanwhile is left alone. It writes nothing if the source raises, or if it would delete a
     larger share of the documents that match `q` than `max_deletes`, which is from 0 to 1.
     """
-    if not 0 <= max_deletes <= 1:
+    if not (isinstance(max_deletes, int | float) and 0 <= max_deletes <= 1):
         raise ConfigurationError(f"max_deletes is a share from 0 to 1, not {max_deletes!r}.")
     with job.showing(progress) as job:
-        job, name, failed = job.with_options(always_commit=None), job.context.name, _Failures()
+        job = job.with_options(always_commit=None, decoder=None)
+        name, failed = job.context.name, _Failures()
         with _watching_deletes(job) as deletes:
             show_writes(job, name)
             differ = Differ(job, q, fields)
@@ -94,10 +99,14 @@ def sync(
             if (extra := findings.counts()["extra"]) > max_deletes * differ.held:
                 raise ConfigurationError(
                     f"It would delete {extra:,} of {differ.held:,} documents, so it has written "
-                    f"nothing. If the source is whole, give a max_deletes above {max_deletes}."
+                    "nothing. If the source is whole, raise max_deletes (--max-deletes) to "
+                    f"{math.ceil(1000 * extra / differ.held) / 1000}."
                 )
             mender = _Mender(job, differ, findings, failed)
-            mender.write("writing", ("missing", "stale", "doubtful"), deletes)
+            mender.write("updating", ("stale", "doubtful"))
+            if (counts := findings.counts())["updated"] and counts["missing"]:
+                show_writes(job, name)  # until then, a child that has gone still holds its id
+            mender.write("adding", ("missing",), deletes)
         mender.write("deleting", ("extra",))
         job.run(writing.commit, name)
         mender.read_back()
@@ -156,14 +165,13 @@ class _Mender:
         options: Any = {"commit": False, "keep_failures": False}
         with Indexer(self._job.caller, options | {"on_outcome": self._outcomes.append}) as indexer:
             for page in self._pages(phase, kinds):
-                gone = deletes.so_far() if deletes else ()
-                skipped = {
-                    each.id
-                    for each in page
-                    if (each.id in gone if each.kind == "missing" else self._differ.is_newer(each))
-                }
+                skipped = set(
+                    self._written_meanwhile(page, deletes)
+                    if deletes
+                    else filter(self._differ.is_newer, page)
+                )
                 self._findings.set_state("skipped", skipped)
-                self._write_page(indexer, [each for each in page if each.id not in skipped])
+                self._write_page(indexer, [each for each in page if each not in skipped])
 
     def read_back(self) -> None:
         """Solr may have made of a row what it held before, and then nothing was updated."""
@@ -173,7 +181,7 @@ class _Mender:
                 changed = self._differ.changed_since(each, held[each.id])
                 self._findings.uncompared |= set(orjson.loads(each.fields)) - changed
                 if not changed:
-                    unchanged.append(each.id)
+                    unchanged.append(each)
             self._findings.set_state("unchanged", unchanged)
         for page in self._pages("checking", ("unsure",)):
             held = self._differ.read_back(page)
@@ -182,7 +190,7 @@ class _Mender:
                     is_done = each.id not in held
                 else:
                     is_done = each.id in held and self._differ.holds_row(each, held[each.id])
-                self._findings.set_state(_DONE[each.kind] if is_done else "skipped", [each.id])
+                self._findings.set_state(_DONE[each.kind] if is_done else "skipped", [each])
 
     def _pages(self, phase: str, states: Collection[str]) -> Iterator[list[Finding]]:
         done, total = 0, sum(map(self._findings.counts().__getitem__, states))
@@ -191,8 +199,17 @@ class _Mender:
             yield page
             self._job.show(phase, done := done + len(page), total)
 
+    def _written_meanwhile(self, missing: list[Finding], deletes: RecentDeletes) -> list[Finding]:
+        """Those for which Solr would see no conflict: deleted, or added on another shard."""
+        held, key = set(), self._differ.key
+        if not self._is_placed_by_id:
+            ids, name = [each.id for each in missing], self._job.context.name
+            held = {str(d[key]) for d in self._job.run(reading.get, name, ids, None, {"fl": key})}
+        gone = deletes.so_far()
+        return [each for each in missing if each.id in gone or each.id in held]
+
     def _write_page(self, indexer: Indexer, page: list[Finding]) -> None:
-        """A row that belongs on another shard now is deleted first, and then added."""
+        """A row that belongs on another shard now is added first, so a bad one loses nothing."""
         writes, moves = dict[Finding, Any](), dict[Finding, Any]()
         for each in page:
             if each.kind == "extra":
@@ -202,15 +219,14 @@ class _Mender:
             elif (shard := self._shard_for(each)) is self._shard_of(each):
                 writes[each] = _document(each, each.version)
             elif shard and each.route:
-                moves[each] = self._delete(each)
+                writes[each], moves[each] = _document(each, _MUST_BE_ABSENT), self._delete(each)
             else:
                 self._fail(each, Outcome("failed", each.id, None, "It names no shard.", None))
-        states = self._send(indexer, moves)
-        freed = (each for each in moves if states[each] in ("updated", "unsure"))
-        writes |= {each: _document(each, _MUST_BE_ABSENT) for each in freed}
-        states |= self._send(indexer, writes)
+        states = self._send(indexer, writes)
+        added = (each for each in moves if states[each] in ("updated", "unsure"))
+        states |= self._send(indexer, {each: moves[each] for each in added})
         for state in set(states.values()):
-            self._findings.set_state(state, [each.id for each in states if states[each] == state])
+            self._findings.set_state(state, [each for each in states if states[each] == state])
 
     def _send(self, indexer: Indexer, writes: dict[Finding, Any]) -> dict[Finding, str]:
         states: dict[Finding, str] = {}
@@ -223,12 +239,19 @@ class _Mender:
                 finding = outcome.token
                 if outcome.status == "indexed":
                     states[finding] = _DONE[finding.kind]
+                elif finding.kind == "missing" and self._has_met_an_older(outcome):
+                    states[finding] = "failed"
+                    self._fail(finding, replace(outcome, reason=_ID_IS_TAKEN))
                 elif outcome.status == "failed" and _CONFLICT.search(outcome.reason):
                     states[finding] = "skipped" if count == 1 else "unsure"
                 elif outcome.status == "failed" or count == _MOST_SENDS:
                     states[finding] = outcome.status
                     self._fail(finding, outcome)
         return states
+
+    def _has_met_an_older(self, outcome: Outcome) -> bool:
+        found = _VERSION_MET.search(outcome.reason)
+        return bool(found and self._differ.was_there_before(int(found[1])))
 
     def _fail(self, finding: Finding, outcome: Outcome) -> None:
         document = orjson.loads(finding.body) if finding.body else Delete(finding.id)

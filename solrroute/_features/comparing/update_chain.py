@@ -51,7 +51,7 @@ def _named_in(params: Mapping[str, str], config: Mapping[str, Any]) -> list[Proc
 def _settings(processor: ElementTree.Element) -> Processor:
     settings: dict[str, Any] = {}
     for each in processor:
-        values = [(value.text or "").strip() for value in each.iter("str")]
-        if each.tag in ("str", "arr"):
+        if each.tag != "lst":
+            values = [(value.text or "").strip() for value in list(each) or [each]]
             settings.setdefault(each.get("name", ""), []).extend(values)
     return {**settings, "class": processor.get("class", "")}

@@ -119,6 +119,7 @@ def test_nothing_is_written_for_a_source_that_cannot_be_trusted(cloud):
         (changed, {"fields": ["m_i"]}, "no document has the field 'm_i'"),
         (changed, {"fields": "_text_"}, "'_text_' cannot be compared"),
         (changed, {"max_deletes": 10}, "from 0 to 1"),
+        (changed, {"max_deletes": None}, "from 0 to 1"),
     ]:
         with pytest.raises(ConfigurationError, match=words):
             solr.sync(rows, **options)
@@ -194,9 +195,47 @@ def test_a_row_whose_route_has_changed_moves(cloud, shards):
     assert solr.cluster.collection(cloud.name).shard_for("a") != (
         solr.cluster.collection(cloud.name).shard_for("b")
     )
+    bad = [{"id": "b2", "shelf_s": "b", "n_i": "many"}]
+    assert [each.id for each in solr.sync(books(2, shelf_s="a") + bad).failed] == ["b2"]
+    assert in_solr(cloud) == books(3)
     report = solr.sync([*books(1, shelf_s="b"), {"id": "b1", "n_i": 9}], max_deletes=0.5)
     assert (report.updated, report.deleted, [each.id for each in report.failed]) == (1, 1, ["b1"])
     assert [each["shelf_s"] for each in in_solr(cloud, "id,shelf_s")] == ["b", "a"]
+
+
+@side_by_side
+def test_an_id_on_two_shards_is_mended_and_not_made(cloud):
+    def rows():
+        cloud.http("update", [{"id": "new", "shelf_s": "a"}])
+        yield from [*books(1, shelf_s="b"), {"id": "new", "shelf_s": "b"}]
+
+    solr = cloud.create(shards=["a", "b"], **{"router.field": "shelf_s"})
+    solr.index(books(2, shelf_s="a"), commit=True)
+    solr.index(books(2, shelf_s="b"), commit=True)
+    assert counts(solr.sync(rows(), max_deletes=1)) == (1, 0, 0, 3, 1)
+    held = cloud.http("select", q="*:*", fl="id,shelf_s", sort="id asc")["response"]
+    assert held["docs"] == [{"id": "b0", "shelf_s": "b"}, {"id": "new", "shelf_s": "a"}]
+    assert held["numFound"] == 2
+
+
+@side_by_side
+def test_a_row_with_the_id_of_a_child(cloud):
+    trees = [{"id": id_, "parts": [{"id": f"{id_}1"}]} for id_ in "ab"]
+    (solr := cloud.create()).index(trees, commit=True)
+    report = solr.sync([{"id": "a"}, {"id": "a1"}, trees[1], {"id": "b1"}])
+    assert (report.added, report.updated, report.skipped) == (1, 1, 0)
+    assert [(each.id, "child" in each.reason) for each in report.failed] == [("b1", True)]
+
+
+@side_by_side
+def test_a_chains_default_and_a_date_that_is_none_hide_no_difference(cloud):
+    settings = '<str name="fieldName">n_i</str><int name="value">7</int>'
+    solr = cloud.create(xml=by_default("DefaultValueUpdateProcessor", settings))
+    solr.index([{"id": "a", "n_i": 1}, {"id": "b"}, {"id": "c", "at_dt": "NOW"}], commit=True)
+    assert list(solr.diff([{"id": "a"}, {"id": "b"}, {"id": "c", "at_dt": "05/16/2022"}])) == [
+        Difference("stale", "a", ("n_i",)),
+        Difference("stale", "c", ("at_dt",)),
+    ]
 
 
 @side_by_side
