@@ -139,9 +139,10 @@ class Pager:
             room = limit - len(documents)
             rows = min(at.skip, _MOST_TO_SKIP_AT_ONCE) + room
             paged = request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
-            answer = yield from (
-                self._ask_the_same_replicas(paged, at.replicas) if at.replicas else self._ask(paged)
-            )
+            if goes_by_score and at.replicas:
+                answer = yield from self._ask_the_same_replicas(paged, at.replicas)
+            else:
+                answer = yield from self._ask(paged)
             replicas = _replicas_of(answer) if goes_by_score else ""
             if at.replicas not in ("", replicas) and restarts < _MOST_RESTARTS:
                 # The scores in a mark mean nothing to other replicas, so count the way there.
