@@ -36,7 +36,7 @@ _BEFORE_A_DOCUMENT = (
     "No registered leader was found",
     "ClusterState says we are the leader",
 )
-_VERSION_CHECKS = ("version conflict for", "Document not found for update")
+VERSION_CHECKS = ("version conflict for", "Document not found for update")
 # Solr answers 500 if it needs ZooKeeper just when its session is being renewed.
 _WITHOUT_ZOOKEEPER = (b"$SessionExpiredException", b"$ConnectionLossException", b"shard term node")
 # A 403 for a replica that Solr chose itself, as its node left the cluster. A slash in the value
@@ -102,7 +102,7 @@ def judge(outcome: AttemptResult) -> Verdict:
         kind = Kind.NOT_READY
     # pysolr's wording, which existing code matches.
     message = f"Solr responded with an error (HTTP {outcome.status}): [Reason: {words}]"
-    if outcome.status == 409 and words.startswith(_VERSION_CHECKS):
+    if outcome.status == 409 and words.startswith(VERSION_CHECKS):
         message += " The update carried a _version_. Leave that out to store it anyway."
     return Verdict(kind, Applied.ANYTHING if relayed else applied, outcome.status, message, relayed)
 

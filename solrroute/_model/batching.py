@@ -1,6 +1,6 @@
 """Takes documents some at a time, by their size as well as their number."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,12 +21,12 @@ def rough_size(value: Any) -> int:
     return len(value) if isinstance(value, str | bytes) else 8
 
 
-def in_batches(items: Iterable[T]) -> Iterator[list[T]]:
+def in_batches(items: Iterable[T], size_of: Callable[[T], int] = rough_size) -> Iterator[list[T]]:
     """It takes no item before it has given the batch of those before."""
     batch, size = [], 0
     for item in items:
         batch.append(item)
-        if is_batch_full(len(batch), size := size + rough_size(item)):
+        if is_batch_full(len(batch), size := size + size_of(item)):
             yield batch
             batch, size = [], 0
     if batch:

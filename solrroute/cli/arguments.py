@@ -1,6 +1,7 @@
 """The arguments that verbs share, and credentials from the environment."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -58,6 +59,11 @@ def open_cluster(source: str, timeout: float) -> Cluster:
         "registry_tls": tls("REGISTRY_"),
     }
     return Cluster(source, timeout=timeout, **options)
+
+
+def open_input(file: Path) -> tuple[str, Any]:
+    """Its name for messages, and its bytes."""
+    return ("<stdin>", sys.stdin.buffer) if str(file) == "-" else (str(file), file.open("rb"))
 
 
 def reader_for(

@@ -1,7 +1,5 @@
 """`solrroute diff` and `solrroute sync`."""
 
-import contextlib
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +16,7 @@ from solrroute.cli.arguments import (
     Split,
     Timeout,
     open_cluster,
+    open_input,
     reader_for,
 )
 from solrroute.cli.formats.reading import Reader
@@ -96,10 +95,9 @@ def sync(
 def _documents(files: list[Path], reader: Reader) -> Iterator[dict[str, Any]]:
     """A record that cannot be read stops it all, or its document would pass for an extra one."""
     for file in files:
-        is_input = str(file) == "-"
-        stream: Any = sys.stdin.buffer if is_input else file.open("rb")
-        with contextlib.closing(stream):
-            for record in reader.read("<stdin>" if is_input else str(file), stream):
+        name, stream = open_input(file)
+        with stream:
+            for record in reader.read(name, stream):
                 if record.problem or record.document is None:
                     raise FileError(f"{record.file}:{record.line}: {record.problem}")
                 yield record.document

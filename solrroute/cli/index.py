@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +21,7 @@ from solrroute.cli.arguments import (
     Split,
     Timeout,
     open_cluster,
+    open_input,
     reader_for,
     solr_params,
 )
@@ -100,12 +100,11 @@ def _check_before_sending(file: Path, reader: Reader) -> None:
 
 
 def _read(file: Path, reader: Reader, bar: Progress, tally: "_Tally") -> Iterator[Record]:
-    is_input = str(file) == "-"
-    stream: Any = sys.stdin.buffer if is_input else file.open("rb")
-    size = file.stat().st_size if not is_input and file.is_file() else None
+    name, stream = open_input(file)
+    size = file.stat().st_size if str(file) != "-" and file.is_file() else None
     task = bar.add_task("", total=size)
     with stream:
-        for count, record in enumerate(reader.read("<stdin>" if is_input else str(file), stream)):
+        for count, record in enumerate(reader.read(name, stream)):
             if count % _RECORDS_PER_REDRAW == 0:
                 bar.update(
                     task,

@@ -11,7 +11,7 @@ from solrroute._features.schema.field_checks import with_plain_name
 from solrroute._features.schema.stored_forms import UNKNOWN, Form, form_for
 from solrroute._features.writing.repeating import CHILDREN
 from solrroute._model.schema import NEST_PATH, Field
-from solrroute._model.values import Document, text_of
+from solrroute._model.values import Document, as_list, text_of
 
 _LEADING_ZEROS = re.compile(r"^(\s*[-+]?)0+(?=\d)")
 _CHOSEN_ANEW = re.compile(r"NOW.*|NEW")  # as a field's default
@@ -97,6 +97,5 @@ def _date_form(form: Form, value: Any) -> list[Any] | None:
 
 
 def _texts_in(processor: Processor, *settings: str) -> set[str]:
-    values = [processor.get(each) for each in settings]
-    members = (m for value in values for m in (value if isinstance(value, list) else [value]))
+    members = (member for each in settings for member in as_list(processor.get(each)))
     return {str(member) for member in members if isinstance(member, str | int | float)}

@@ -102,9 +102,8 @@ class Differ:
     def is_newer(self, finding: Finding) -> bool:
         """Whether Solr's document was written after we began, and so may be ahead of the source."""
         tallies = self._layout.tallies
-        latest = [t.latest_version if t.found else 0 for t in tallies.values()]
-        if tally := tallies.get(self.parts[finding.part]):
-            latest = [tally.latest_version if tally.found else 0]
+        own = tallies.get(self.parts[finding.part])  # None if a split has made its shard since
+        latest = (t.latest_version if t.found else 0 for t in ([own] if own else tallies.values()))
         return finding.version > min(v if isinstance(v, int) else math.inf for v in latest)
 
     def was_there_before(self, version: int) -> bool:

@@ -12,6 +12,7 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.tasks.core_reads import CurrentRead, on_each_shard
 from solrroute._features.searching.reading import answer_to
+from solrroute._model.schema import Schema
 from solrroute.errors import SolrRouteError
 
 _BETWEEN_LOOKS = 0.2  # seconds
@@ -28,10 +29,12 @@ class RecentDeletes:
             more writes between two looks than a log keeps.
     """
 
-    def __init__(self, job: Job, collection: str, *, has_text_ids: bool) -> None:
+    def __init__(self, job: Job, collection: str, schema: Schema) -> None:
         self.ids: set[str] = set()
         self.has_gaps = False
-        self._job, self._collection, self._has_text_ids = job, collection, has_text_ids
+        self._job, self._collection = job, collection
+        key = schema.field(schema.unique_key or "")
+        self._has_text_ids = bool(key and key.holds_text)
         self._seen: dict[str, set[int]] = {}  # by shard
         self._lock = threading.Lock()
 

@@ -10,7 +10,7 @@ from solrroute._features.scanning.layout import Layout
 from solrroute._features.schema.stored_forms import as_number
 from solrroute._features.writing.encoding import Encoder, UnfitRow
 from solrroute._features.writing.repeating import why_not_data
-from solrroute._model.batching import is_batch_full
+from solrroute._model.batching import in_batches
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, ROOT, VERSION
 from solrroute._model.values import as_document, text_of
 from solrroute.errors import ConfigurationError
@@ -36,15 +36,9 @@ class Rows:
 
     def in_batches(self, source: Source) -> Iterator[list[Row]]:
         """Each row is encoded at once, since the source may reuse its dictionary."""
-        batch, size = [], 0
-        for place, item in enumerate(as_stream(source, Destination(self._key, self._schema)), 1):
-            batch.append(row := self._row(item, place))
-            size += len(row.update.body) if row.update else 0
-            if is_batch_full(len(batch), size):
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
+        items = enumerate(as_stream(source, Destination(self._key, self._schema)), 1)
+        rows = (self._row(item, place) for place, item in items)
+        return in_batches(rows, lambda row: len(row.update.body) if row.update else 0)
 
     def _row(self, item: Any, place: int) -> Row:
         document = item if type(item) is dict else as_document(item)

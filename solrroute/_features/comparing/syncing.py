@@ -14,7 +14,8 @@ from typing import Any
 import orjson
 
 from solrroute._engine.job import Job
-from solrroute._engine.updates import route_to
+from solrroute._engine.updates import Update, destination, route_to
+from solrroute._engine.verdicts import VERSION_CHECKS
 from solrroute._features.comparing.diffing import Differ, Fields
 from solrroute._features.comparing.findings import Finding, Findings, told_uncompared
 from solrroute._features.comparing.reading import has_update_log, show_writes
@@ -30,7 +31,7 @@ from solrroute._model.schema import VERSION
 from solrroute.errors import ConfigurationError, FailureLimitError
 
 _MUST_BE_ABSENT = -1
-_CONFLICT = re.compile("version conflict for|Document not found for update")
+_CONFLICT = re.compile("|".join(VERSION_CHECKS))
 _VERSION_MET = re.compile(r"expected=-1 actual=(\d+)")
 _ID_IS_TAKEN = "Solr has this id already, for a child document or in another spelling."
 _MOST_SENDS = 3
@@ -129,13 +130,13 @@ def _watching_deletes(job: Job) -> RecentDeletes:
     name = job.context.name
     job.run(writing.writable, name)
     schema = job.run(fetch_schema, name)
-    version, key = schema.field(VERSION), schema.field(schema.unique_key or "")
+    version = schema.field(VERSION)
     if not (version and version.kind == "long" and job.run(has_update_log, name)):
         raise ConfigurationError(
             f"{name!r} has no update log, or its {VERSION} is no long, so a sync could overwrite "
             "another writer. Find the differences with diff, and write them with index."
         )
-    return RecentDeletes(job, name, has_text_ids=bool(key and key.holds_text))
+    return RecentDeletes(job, name, schema)
 
 
 class _Failures(list[Outcome]):
@@ -269,12 +270,11 @@ class _Mender:
 
     def _shard_for(self, finding: Finding) -> Shard | None:
         """Where the indexer would send the row."""
-        collection = self._collection
         if self._is_placed_by_id:
             return None
-        if finding.route is None:
-            return None if collection.router.field else collection.active_shards[0]
-        return collection.shard_for(finding.route)
+        update = Update(finding.id, finding.id, finding.body, route=finding.route)
+        place = destination(update, self._collection)
+        return place if isinstance(place, Shard) else None
 
     @property
     def _is_placed_by_id(self) -> bool:

@@ -9,6 +9,7 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.tasks.reads import Read
 from solrroute._model.solrconfig import SolrConfig
+from solrroute._model.values import as_list
 from solrroute.errors import RejectedError, ServerError
 
 Processor = Mapping[str, Any]
@@ -38,7 +39,7 @@ def _is_default(chain: ElementTree.Element, config: Mapping[str, Any]) -> bool:
     listed = config.get("updateRequestProcessorChain") or []
     return any(
         each.get("name") == chain.get("name") and str(each.get("default")).lower() == "true"
-        for each in (listed if isinstance(listed, list) else [listed])
+        for each in as_list(listed)
     )
 
 

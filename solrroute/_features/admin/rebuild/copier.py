@@ -101,9 +101,8 @@ class Copier:
             self._show("copying", done := done + len(found), self._old.total)
 
     def _fill_from_own(self, indexer: Indexer) -> None:
-        schema, done = self._old.layout.schema, 0
-        has_text_ids = bool(schema and (field := schema.field(self._key)) and field.holds_text)
-        with RecentDeletes(self._job, self._old.name, has_text_ids=has_text_ids) as deletes:
+        schema, done = self._old.layout.known_schema, 0
+        with RecentDeletes(self._job, self._old.name, schema) as deletes:
             self._list_old()
             self._ledger.start_from_list()
             documents = as_stream(self._plan.documents, self._verification.destination)
