@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 from operator import attrgetter
 from typing import Any
 
-from solrroute._model.collection import Collection, Shard, owners_of
+from solrroute._model.collection import Collection, Shard, places_by_owner
 from solrroute._model.hashing import HashRange, hash_whole
 from solrroute.errors import SolrRouteError
 
@@ -64,6 +64,68 @@ class Update:
         return copy
 
 
+class PlainAdds(Sequence[Update]):
+    """Whole documents with distinct ids, which tell their shards. Most updates are such.
+
+    While nothing goes wrong they share their fate, so they are kept in columns, and `alike` gives
+    one update that stands for all. They become objects only once somebody looks at one.
+    """
+
+    def __init__(self) -> None:
+        self.ids: list[Any] = []
+        self.keys: list[str] = []
+        self.bodies: list[bytes] = []
+        self.tokens: list[Any] = []
+        self.as_one = Update(None, "any", b"")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Update]:
+        return iter(self._objects())
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice) and (chosen := len(range(len(self))[at])) in (0, len(self)):
+            return self if chosen else []
+        return self._objects()[at]
+
+    @property
+    def is_taken_apart(self) -> bool:
+        return "objects" in vars(self)
+
+    def pick(self, places: Sequence[int]) -> "PlainAdds":
+        picked = PlainAdds()
+        for own, theirs in zip(self._columns(), picked._columns(), strict=True):
+            theirs += [own[at] for at in places]
+        return picked
+
+    def extend(self, more: "PlainAdds") -> None:
+        """Only before they are looked at or sent."""
+        for own, theirs in zip(self._columns(), more._columns(), strict=True):
+            own += theirs
+
+    def _columns(self) -> tuple[list[Any], ...]:
+        return self.ids, self.keys, self.bodies, self.tokens
+
+    def _objects(self) -> list[Update]:
+        if not self.is_taken_apart:
+            objects = list(map(Update, self.ids, self.keys, self.bodies))
+            fate = self.as_one
+            for update, token in zip(objects, self.tokens, strict=True):
+                update.token, update.repeatable = token, fate.repeatable
+                update.status, update.reason = fate.status, fate.reason
+            vars(self).setdefault("objects", objects)  # another thread may have been quicker
+        found: list[Update] = vars(self)["objects"]
+        return found
+
+
+def alike(updates: Sequence[Update]) -> Sequence[Update]:
+    """For reading or changing anything but ids and bodies, at a fraction of the cost."""
+    if type(updates) is PlainAdds and not updates.is_taken_apart:
+        return [updates.as_one]
+    return updates
+
+
 def destination(update: Update, collection: Collection) -> Shard | Unplaced:
     router, key = collection.router, update.route
     if key is None and router.reads_id:
@@ -83,9 +145,10 @@ def destination(update: Update, collection: Collection) -> Shard | Unplaced:
 
 def destinations(updates: Sequence[Update], collection: Collection) -> list[Shard | Unplaced]:
     """Most go by their ids, and those are hashed together."""
-    if not collection.router.reads_id:
-        return [destination(update, collection) for update in updates]
-    owners = owners_of(collection, [update.key or "" for update in updates])
+    owners: list[Shard | None] = [None] * len(updates)
+    for shard, places in places_by_owner(collection, [update.key or "" for update in updates]):
+        for at in places:
+            owners[at] = shard
     return [
         owner if owner and update.key and update.route is None else destination(update, collection)
         for update, owner in zip(updates, owners, strict=True)
@@ -110,8 +173,10 @@ def _key_within(hashes: HashRange) -> str:
 
 def body_of(updates: Sequence[Update]) -> bytes:
     """Solr's JSON for the updates. Its keys may repeat, and it runs them in order."""
+    if type(updates) is PlainAdds:
+        return _as_array(updates.bodies.copy())
     runs = [
-        (is_delete, b"[%b]" % b",".join([update.body for update in run]))
+        (is_delete, _as_array([update.body for update in run]))
         for is_delete, run in itertools.groupby(updates, attrgetter("is_delete"))
     ]
     if len(runs) == 1 and not runs[0][0]:
@@ -120,8 +185,15 @@ def body_of(updates: Sequence[Update]) -> bytes:
     return b"{%b}" % b",".join(commands)
 
 
-def mark(updates: Iterable[Update], status: UpdateStatus, reason: str = "") -> None:
-    for update in updates:
+def _as_array(bodies: list[bytes]) -> bytes:
+    """The brackets go on beforehand, which saves copying megabytes. It changes the list."""
+    bodies[0] = b"[" + bodies[0]
+    bodies[-1] += b"]"
+    return b",".join(bodies)
+
+
+def mark(updates: Sequence[Update], status: UpdateStatus, reason: str = "") -> None:
+    for update in alike(updates):
         update.status, update.reason = status, reason
 
 

@@ -1,6 +1,6 @@
 """Collections, shards and replicas."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -242,12 +242,16 @@ class Collection:
         return [r.low for r, _ in ranged], [r.high for r, _ in ranged], [s for _, s in ranged]
 
 
-def owners_of(collection: Collection, keys: Sequence[str]) -> list[Shard | None]:
-    """`shard_for` of each key, at a fraction of the cost."""
-    if collection.router.name != "compositeId":
-        return list(map(collection.shard_for, keys))
+def places_by_owner(collection: Collection, ids: Sequence[str]) -> list[tuple[Shard, list[int]]]:
+    """For each shard, the places in the list of the ids that it owns. It is quick for many ids.
+
+    Empty unless the router is compositeId, reads ids, and has a shard for every hash.
+    """
     lows, highs, shards = collection._ring
-    return [
-        shards[at] if (at := bisect_right(lows, value) - 1) >= 0 and value <= highs[at] else None
-        for value in hash_keys(keys)
-    ]
+    is_covered = [*lows, 2**31] == [-(2**31), *(high + 1 for high in highs)]
+    if not (is_covered and collection.router.name == "compositeId" and collection.router.reads_id):
+        return []
+    places: list[list[int]] = [[] for _ in shards]
+    for at, value in enumerate(hash_keys(ids)):
+        places[bisect_left(highs, value)].append(at)
+    return [(shard, own) for shard, own in zip(shards, places, strict=True) if own]

@@ -1,11 +1,11 @@
 """Accounts for every update: counts, failures, callbacks and the checkpoint."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import orjson
 
-from solrroute._engine.updates import Update, UpdateStatus
+from solrroute._engine.updates import Update, UpdateStatus, alike
 from solrroute._features.indexing.report import Delete, IndexOptions, Outcome, Report
 from solrroute._features.indexing.shard_queues import Position
 from solrroute.errors import FailureLimitError
@@ -39,9 +39,12 @@ class Outcomes:
         )
         return f"{counts}. The last was {last.id!r}: {last.reason!r}"
 
-    def record(self, updates: Iterable[Update], why_unsent: str = "") -> None:
+    def record(self, updates: Sequence[Update], why_unsent: str = "") -> None:
         on_outcome, limit = self._options.on_outcome, self._options.max_failures
         acknowledged = UpdateStatus.ACKNOWLEDGED
+        if not on_outcome and all(each.settled().status is acknowledged for each in alike(updates)):
+            self.indexed += len(updates)
+            return
         for update in updates:
             settled = update.settled() if update.copies else update
             if settled.status is acknowledged:

@@ -8,18 +8,21 @@ The coordinator ends once it has seen the intake shut and then empty. A caller a
 looks whether it is shut. So an update is either seen by the coordinator, or taken back and refused.
 """
 
+import contextlib
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from itertools import repeat, starmap
+from operator import itemgetter
 from typing import Any
 
 from solrroute._engine.machine import Call
 from solrroute._engine.request import HandlerRequest
 from solrroute._engine.tasks.core_reads import WithCurrentState
-from solrroute._engine.updates import Update, UpdateStatus
+from solrroute._engine.updates import PlainAdds, Update, UpdateStatus
 from solrroute._features.indexing.outcomes import Outcomes
 from solrroute._features.indexing.pace import Pace
 from solrroute._features.indexing.report import Delete, IndexOptions
@@ -43,6 +46,10 @@ class Flush:
     """Done once `settled_count` reaches its position, which the coordinator fills in."""
 
     position: float = math.inf
+
+
+# An id, a body and a token. Unlike an object, it costs the garbage collector next to nothing.
+_PlainAdd = tuple[Any, bytes, Any]
 
 
 class Pipeline:
@@ -75,7 +82,7 @@ class Pipeline:
         self._pace = Pace(options)
         self._queues = ShardQueues(options, self._pace)
         self._new_batch = partial(Batch, name, query, server_errors=ServerErrorCounts())
-        self._intake: deque[Update | Flush] = deque()
+        self._intake: deque[_PlainAdd | Update | Flush] = deque()
         self._returned: deque[tuple[Call, BaseException | None]] = deque()
         self._calls: dict[Call, PendingBatch] = {}
         self._position = Position()
@@ -97,34 +104,30 @@ class Pipeline:
 
     def offer(self, encoder: Encoder, item: Any, token: Any) -> bool:
         """Returns `must_wait`."""
-        try:
-            update = (
-                encode_delete(item.id, item.route, item.params)
-                if type(item) is Delete
-                else encoder.add(item)
-            )
-        except (TypeError, ValueError) as error:
-            id_ = item.id if type(item) is Delete else encoder.id_of(item)
-            item = dict(item) if isinstance(item, UnfitRow) else item  # a report may be pickled
-            update = Update(
-                id_, None, b"", unencodable=item, status=UpdateStatus.REJECTED, reason=str(error)
-            )
-        update.token, size = token, len(update.body)
+        entry: _PlainAdd | Update
+        if not (body := encoder.body_if_plain(item)):
+            entry = _encoded(encoder, item)
+            entry.token, body = token, entry.body
+        elif encoder.route_field in item:
+            entry = encoder.plain_update(item, body)
+            entry.token = token
+        else:
+            entry = item[encoder.unique_key], body, token
         self._held += 1
-        self._held_bytes += size
-        self._intake.append(update)
+        self._held_bytes += len(body)
+        self._intake.append(entry)
         if self._is_shut or self.error:
-            self._take_back_if_late(update)
+            self._take_back_if_late(entry)
         self._wake_coordinator()
         return self.must_wait()
 
-    def _take_back_if_late(self, update: Update) -> None:
+    def _take_back_if_late(self, entry: _PlainAdd | Update) -> None:
         is_callback = self._is_callback()
         # A callback may add to the very end. After a stop, adding each failure would never end.
         if not (self.is_over or self.error if is_callback else self._is_shut):
             return
         try:
-            self._intake.remove(update)
+            self._intake.remove(entry)
         except ValueError:
             return  # the coordinator has it
         if self._was_closed or is_callback:  # other callers go on to raise what stopped it
@@ -225,33 +228,49 @@ class Pipeline:
         )
 
     def _take_in(self, collection: Collection | None, now: float) -> None:
-        def place_the_run() -> None:
-            self._queues.place(run, collection, now, self._position)
-            if run:
-                self._position = Position(self._position.count + len(run), run[-1].token)
-                run.clear()
-
-        take, run, count = self._intake.popleft, list[Update](), self._position.count
-        for _ in range(len(self._intake)):
-            try:
-                item = take()
-            except IndexError:
-                break  # a caller took one back
-            if isinstance(item, Flush):
-                place_the_run()
-                item.position = count
+        entries: list[Any] = []
+        with contextlib.suppress(IndexError):  # a caller may take one back
+            entries.extend(starmap(self._intake.popleft, repeat((), len(self._intake))))
+        if set(map(type, entries)) == {tuple}:
+            self._place_plain(entries, collection, now)
+            return
+        run: list[Update] = []
+        for entry in entries:
+            if isinstance(entry, Flush):
+                self._place(run, collection, now)
+                run, entry.position = [], self._position.count
                 self._queues.seal_due()
                 continue
-            count += 1
-            if item.token is None:
-                item.token = count
-            if item.body:
-                run.append(item)
+            if isinstance(entry, tuple):
+                entry = Update(entry[0], f"{entry[0]}", entry[1], token=entry[2])
+            count = self._position.count + len(run) + 1
+            if entry.token is None:
+                entry.token = count
+            if entry.body:
+                run.append(entry)
             else:
-                place_the_run()
-                self._record([item], size=0)
-                self._position = Position(count, item.token)
-        place_the_run()
+                self._place(run, collection, now)
+                self._record([entry], size=0)
+                run, self._position = [], Position(count, entry.token)
+        self._place(run, collection, now)
+
+    def _place_plain(
+        self, entries: list[_PlainAdd], collection: Collection | None, now: float
+    ) -> None:
+        adds = PlainAdds()
+        adds.ids, adds.bodies, tokens = (list(map(itemgetter(n), entries)) for n in range(3))
+        numbered = enumerate(tokens, self._position.count + 1)
+        adds.tokens = [number if token is None else token for number, token in numbered]
+        adds.keys = [f"{id_}" for id_ in adds.ids]
+        if collection and self._queues.place_together(adds, collection, now, self._position):
+            self._position = Position(self._position.count + len(adds), adds.tokens[-1])
+        else:
+            self._place(list(adds), collection, now)
+
+    def _place(self, run: list[Update], collection: Collection | None, now: float) -> None:
+        if run:
+            self._queues.place(run, collection, now, self._position)
+            self._position = Position(self._position.count + len(run), run[-1].token)
 
     def _call_for(self, pending: PendingBatch, now: float) -> Call:
         batch = self._new_batch(pending.updates, owner=pending.owner)
@@ -283,7 +302,7 @@ class Pipeline:
             self._record(pending.updates, pending.size)
             self._queues.finish(pending, was_sent=False)
 
-    def _record(self, updates: list[Update], size: int) -> None:
+    def _record(self, updates: Sequence[Update], size: int) -> None:
         why = ""
         if self.error:
             cause = str(self.error).partition("\n")[0] or type(self.error).__name__
@@ -310,3 +329,15 @@ class Pipeline:
         position = oldest.starts_after if oldest else self._position
         self.outcomes.move_to(position)
         self.settled_count = position.count
+
+
+def _encoded(encoder: Encoder, item: Any) -> Update:
+    try:
+        if type(item) is Delete:
+            return encode_delete(item.id, item.route, item.params)
+        return encoder.add(item)
+    except (TypeError, ValueError) as error:
+        id_ = item.id if isinstance(item, Delete) else encoder.id_of(item)
+        item = dict(item) if isinstance(item, UnfitRow) else item  # a report may be pickled
+        status = UpdateStatus.REJECTED
+        return Update(id_, None, b"", unencodable=item, status=status, reason=str(error))

@@ -7,21 +7,25 @@ batches, and a sealed batch takes on no more, so none can wait in a circle.
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import accumulate, repeat
+from operator import attrgetter
 from typing import Any
 
-from solrroute._engine.updates import Unplaced, Update, destinations
+from solrroute._engine.updates import PlainAdds, Unplaced, Update, destinations
 from solrroute._features.indexing.pace import Pace
 from solrroute._features.indexing.report import IndexOptions
-from solrroute._model.collection import Collection, Shard
+from solrroute._model.collection import Collection, Shard, places_by_owner
 
 # Across all shards. Each costs the blocking client two threads.
 MAX_IN_FLIGHT = 32
 
 _QueueKey = str | Unplaced
+
+_place_in_stream = attrgetter("starts_after.count")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +44,7 @@ class PendingBatch:
     owner: tuple[str, Shard] | None
     starts_after: Position
     seal_at: float
-    updates: list[Update] = field(default_factory=list)
+    updates: list[Update] | PlainAdds = field(default_factory=PlainAdds)
     size: int = 0
     sent_at: float = 0.0
     waits_for: set["PendingBatch"] = field(default_factory=set)
@@ -52,12 +56,12 @@ class ShardQueues:
         self._open: dict[_QueueKey, PendingBatch] = {}
         self._sealed: dict[_QueueKey, deque[PendingBatch]] = {}
         self._in_flight: Counter[_QueueKey] = Counter()
-        self._unfinished: dict[PendingBatch, None] = {}  # oldest first
+        self._unfinished: set[PendingBatch] = set()
         self._latest_with_id: dict[str | None, PendingBatch] = {}
 
     @property
     def oldest(self) -> PendingBatch | None:
-        return next(iter(self._unfinished), None)
+        return min(self._unfinished, key=_place_in_stream, default=None)
 
     @property
     def next_seal_at(self) -> float:
@@ -69,7 +73,7 @@ class ShardQueues:
     def place(
         self, updates: Sequence[Update], collection: Collection | None, now: float, after: Position
     ) -> None:
-        """Add updates that follow one another. This loop runs for every document."""
+        """Add updates that follow one another."""
         open_, latest = self._open, self._latest_with_id
         most_bytes, most_updates = self._options.batch_bytes, self._pace.batch_size
         places = destinations(updates, collection) if collection else repeat(Unplaced.FORWARDED)
@@ -85,10 +89,39 @@ class ShardQueues:
                 self._seal(earlier)
                 batch.waits_for.add(earlier)
                 latest[key] = batch
+            if not isinstance(batch.updates, list):
+                batch.updates = list(batch.updates)
             batch.updates.append(update)
             batch.size += size
             if len(batch.updates) >= most_updates:
                 self._seal(batch)
+
+    def place_together(
+        self, adds: PlainAdds, collection: Collection, now: float, after: Position
+    ) -> bool:
+        """Do what `place` does, with no work for each document that a whole list can be given.
+
+        Returns False, and has done nothing, if any of them has to wait for another or has no shard.
+        """
+        keys = adds.keys
+        if len(set(keys)) < len(keys) or not self._latest_with_id.keys().isdisjoint(keys):
+            return False
+        if not (by_shard := places_by_owner(collection, keys)):
+            return False
+        for shard, places in by_shard:
+            # Each ends with a comma.
+            ends = [0, *accumulate([len(adds.bodies[at]) + 1 for at in places])]
+            done = 0
+            while done < len(places):
+                batch, at = self._open.get(shard.name), places[done]
+                if not (batch and (count := self._room_in(batch, ends, done))):
+                    before = Position(after.count + at, adds.tokens[at - 1]) if at else after
+                    batch = self._begin(shard, collection, before, now)
+                    count = max(self._room_in(batch, ends, done), 1)
+                self._extend(batch, adds.pick(places[done : done + count]))
+                batch.size += ends[done + count] - ends[done] - count
+                done += count
+        return True
 
     def seal_due(self, now: float = math.inf) -> None:
         for batch in [batch for batch in self._open.values() if batch.seal_at <= now]:
@@ -117,16 +150,32 @@ class ShardQueues:
         self.seal_due()
         unsent = [batch for queue in self._sealed.values() for batch in queue]
         self._sealed.clear()
-        return sorted(unsent, key=lambda batch: batch.starts_after.count)
+        return sorted(unsent, key=_place_in_stream)
 
     def finish(self, batch: PendingBatch, *, was_sent: bool = True) -> None:
-        self._in_flight[batch.shard] -= was_sent
-        del self._unfinished[batch]
-        latest = self._latest_with_id
-        for update in batch.updates:
-            if latest.get(key := update.root or update.key) is batch:
+        if was_sent:
+            self._in_flight[batch.shard] -= 1
+        self._unfinished.remove(batch)
+        latest, updates = self._latest_with_id, batch.updates
+        keys = (
+            updates.keys if isinstance(updates, PlainAdds) else [u.root or u.key for u in updates]
+        )
+        for key in keys:
+            if latest.get(key) is batch:
                 del latest[key]
         batch.updates = []
+
+    def _room_in(self, batch: PendingBatch, ends: list[int], done: int) -> int:
+        """For how many more, if `ends` has the running total of their sizes."""
+        free = self._options.batch_bytes - batch.size - len(batch.updates)
+        fitting = bisect_right(ends, ends[done] + free, done) - 1 - done
+        return max(min(fitting, self._pace.batch_size - len(batch.updates)), 0)
+
+    def _extend(self, batch: PendingBatch, adds: PlainAdds) -> None:
+        batch.updates.extend(adds)
+        self._latest_with_id.update(dict.fromkeys(adds.keys, batch))
+        if len(batch.updates) >= self._pace.batch_size:
+            self._seal(batch)
 
     def _begin(
         self, place: Shard | Unplaced, collection: Collection | None, after: Position, now: float
@@ -137,12 +186,13 @@ class ShardQueues:
         if full := self._open.get(shard):
             self._seal(full)
         batch = PendingBatch(shard, owner, after, now + self._options.linger)
-        self._open[shard], self._unfinished[batch] = batch, None
+        self._open[shard] = batch
+        self._unfinished.add(batch)
         return batch
 
     def _may_go(self, batch: PendingBatch) -> bool:
         has_room = self._in_flight[batch.shard] < self._pace.in_flight
-        return has_room and self._unfinished.keys().isdisjoint(batch.waits_for)
+        return has_room and self._unfinished.isdisjoint(batch.waits_for)
 
     def _seal(self, batch: PendingBatch) -> None:
         if self._open.get(batch.shard) is batch:

@@ -4,7 +4,7 @@ What Solr refuses by itself is left to it, since an update chain may know how to
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
@@ -39,25 +39,18 @@ class FieldChecks:
     def __init__(self, schema: Schema | None) -> None:
         """`schema` is None if Solr withholds it."""
         self.schema, self.has_met_new_field = schema, False
-        self._check_for = lru_cache(4096)(self._new_check)
-        self._checks_for = lru_cache(1024)(self._checks_of_names)
+        self.check_for = lru_cache(4096)(self._new_check)
 
-    def passes(self, document: Mapping[str, Any]) -> bool:
-        """Whether a flat document can be sent as it is. This runs for nearly every document."""
-        try:
-            for name, check in self._checks_for(tuple(document)):
-                if type(value := document[name]) is list:
-                    if any(check(member) is not member for member in value):
-                        return False
-                elif check(value) is not value:
-                    return False
-        except ValueError:
-            return False
-        return True
+    def surely_takes(self, name: str) -> tuple[bool, int]:
+        """Whether any text passes, and a number of bits below which any whole number does."""
+        if (check := self.check_for(name)) is _text:
+            return True, 64
+        field = self._field(name)
+        return check is _of_unknown_type, _BITS.get(field.kind, 0) if field else 0
 
     def fitted(self, name: str, value: Any) -> Any:
         """What to send for a value in JSON's types, or a list of them. Raises `ValueError`."""
-        check = self._check_for(name)
+        check = self.check_for(name)
         if type(value) is not list:
             return check(value)
         if list in map(type, value):
@@ -77,10 +70,6 @@ class FieldChecks:
         if not (schema := self.schema):
             return None
         return schema.field(name) or schema.field(with_plain_name(name))
-
-    def _checks_of_names(self, names: tuple[str, ...]) -> list[tuple[str, Check]]:
-        checks = zip(names, map(self._check_for, names), strict=True)
-        return [(name, check) for name, check in checks if check is not _text]
 
     def _new_check(self, name: str) -> Check:
         if not (field := self._field(name)):

@@ -15,6 +15,7 @@ from solrroute._engine.updates import (
     Unplaced,
     Update,
     UpdateStatus,
+    alike,
     body_of,
     destination,
     mark,
@@ -91,7 +92,7 @@ class Batch(Write):
         self._server_errors, self._owner, self._everywhere = server_errors, owner, everywhere
         self._window, self._shard_name = len(updates), owner[1].name if owner else None
         if _makes_repeats_unsafe(query):
-            for update in updates:
+            for update in alike(updates):
                 update.repeatable &= update.is_delete and not query.param("_version_")
         self._sent: Sequence[Update] = ()
         self._blame: UpdateStatus | None = None
@@ -302,13 +303,14 @@ class Batch(Write):
         self._sent = self._left[: self._window]
         if self._sends_each_id_once:
             self._sent = self._sent[: count_distinct(self._sent)]
-        own = _url_params(self._sent[0])
-        if any(map(attrgetter("params"), self._sent)):
+        first = alike(self._sent)[0]
+        own = _url_params(first)
+        if any(map(attrgetter("params"), alike(self._sent))):
             self._sent = list(takewhile(lambda update: _url_params(update) == own, self._sent))
-        self.repeatable = all(map(_is_repeatable, self._sent))
+        self.repeatable = all(map(_is_repeatable, alike(self._sent)))
         # The echo tells a reply with no receipts from one that was not made to list them.
         params = {**self.query.params, **own, "versions": "true", "echoParams": "all"}
-        if self.repeatable and self._sent[0].status is UpdateStatus.UNKNOWN:
+        if self.repeatable and first.status is UpdateStatus.UNKNOWN:
             params["overwrite"] = "true"  # a second copy replaces the first, whatever the default
         return HandlerRequest("POST", self.query.handler, params, body_of(self._sent), JSON_HEADERS)
 

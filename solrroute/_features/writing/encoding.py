@@ -11,6 +11,7 @@ from solrroute._engine.request import COMMIT_PARAMS, READABLE_REPLY
 from solrroute._engine.updates import Update
 from solrroute._features.schema.field_checks import FieldChecks
 from solrroute._features.writing import boosted
+from solrroute._features.writing.plain_documents import PlainDocuments, trimmed
 from solrroute._features.writing.repeating import (
     CHILDREN,
     has_operation,
@@ -26,17 +27,8 @@ from solrroute._model.values import (
     is_text,
     plain,
     required_text,
-    scalar,
     text_of,
 )
-
-# orjson leaves these to us, so that a value has one form whichever way its document is encoded.
-_OUR_FORMS = (
-    orjson.OPT_PASSTHROUGH_DATETIME
-    | orjson.OPT_PASSTHROUGH_DATACLASS
-    | orjson.OPT_PASSTHROUGH_SUBCLASS
-)
-
 
 _NOT_FOR_ONE_DELETE = {*READABLE_REPLY, *COMMIT_PARAMS, "versions", "echoParams", "_route_"}
 
@@ -66,22 +58,19 @@ class Encoder:
     checks: FieldChecks | None = None
 
     def __post_init__(self) -> None:
-        self._leaves_as_is = not (self.field_updates or self.boosted or self.custom)
-        self._route_field = self.router.field or (
-            "_route_" if self.router.is_implicit else "_root_"
-        )
+        is_rewritten = self.field_updates or self.boosted or self.custom
+        key = None if is_rewritten else self.unique_key
+        self.body_if_plain = PlainDocuments(key, self.checks).body_of
+        self.route_field = self.router.field or ("_route_" if self.router.is_implicit else "_root_")
+
+    def plain_update(self, document: Mapping[Any, Any], body: bytes) -> Update:
+        id_ = document[self.unique_key]
+        return Update(id_, f"{id_}", body, True, text_of(document.get(self.route_field)))
 
     def add(self, document: Mapping[str, Any]) -> Update:
         """Raises `ValueError` or `TypeError`, naming the id and the field."""
-        if self._leaves_as_is and type(document) is dict and (body := _as_it_stands(document)):
-            id_ = document.get(self.unique_key)
-            is_simple = type(id_) is str or type(id_) is int
-            if is_simple and self.checks:
-                is_simple = self.checks.passes(document) and not _may_nest_lists(body)
-            if is_simple and "_version_" not in document and "_root_" not in document:
-                field = self._route_field
-                route = text_of(document[field]) if field in document else None
-                return Update(id_, f"{id_}", body, True, route)
+        if body := self.body_if_plain(document):
+            return self.plain_update(document, body)
         if isinstance(document := as_document(document), UnfitRow):
             raise ValueError(f"Cannot store document {self.id_of(document)!r}: {document.problem}")
         if self.boosted:
@@ -90,7 +79,7 @@ class Encoder:
             fields = self._rewritten(document)
         key = text_of(fields.get(self.unique_key))  # type: ignore[arg-type]
         repeatable = bool(key) and is_repeatable(fields, self.unique_key)
-        route, root = text_of(fields.get(self._route_field)), text_of(fields.get("_root_"))
+        route, root = text_of(fields.get(self.route_field)), text_of(fields.get("_root_"))
         update = Update(self.id_of(document), key, self._dumped(fields), repeatable, route, root)
         update.is_atomic = not repeatable or has_operation(fields, self.unique_key)
         return update
@@ -159,7 +148,7 @@ class Encoder:
 
     def _dumped(self, fields: dict[str, Any]) -> bytes:
         try:
-            return _trimmed(orjson.dumps(fields))
+            return trimmed(orjson.dumps(fields))
         except TypeError:
             for name, value in fields.items():
                 try:
@@ -188,28 +177,8 @@ def encode_delete(
         update.params = {field_name(n): required_text(v, repr(n)) for n, v in params.items()}
         if version := int(update.params.get(VERSION, 0)):
             command[VERSION], update.repeatable = version, False
-    update.body = _trimmed(orjson.dumps({"id": key, **command} if command else key))
+    update.body = trimmed(orjson.dumps({"id": key, **command} if command else key))
     return update
-
-
-def _as_it_stands(document: Mapping[str, Any]) -> bytes | None:
-    """The JSON of a flat document with no empty value and no NaN. Most are, and this is quick."""
-    try:
-        body = orjson.dumps(document, scalar, _OUR_FORMS)
-    except TypeError:
-        return None
-    is_plain = body.rfind(b"{") == 0 and body.find(b"null") < 0 and "" not in document.values()
-    return _trimmed(body) if is_plain else None
-
-
-def _may_nest_lists(body: bytes) -> bool:
-    """Most have one list at most, which is quick to see."""
-    return body.find(b"[") != body.rfind(b"[") and max(body.find(b"[["), body.find(b",[")) >= 0
-
-
-def _trimmed(body: bytes) -> bytes:
-    """A copy without the kilobytes that orjson allocates to spare."""
-    return b"%b" % body
 
 
 def _is_empty(value: object) -> bool:

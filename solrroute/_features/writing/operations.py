@@ -343,7 +343,7 @@ def _check_replicas(
         else:
             replicated.update(attempt.updates)
     mark(
-        (u for u in updates if u.status is UpdateStatus.ACKNOWLEDGED and u not in replicated),
+        [u for u in updates if u.status is UpdateStatus.ACKNOWLEDGED and u not in replicated],
         UpdateStatus.UNKNOWN,
     )
     if not shortfalls:

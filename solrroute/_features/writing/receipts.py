@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from solrroute._engine.freshness import echoed
-from solrroute._engine.updates import Update, UpdateStatus, mark
+from solrroute._engine.updates import PlainAdds, Update, UpdateStatus, alike, mark
 from solrroute._engine.verdicts import is_passing
 
 _SKIPPED = (
@@ -36,7 +36,7 @@ class Receipts:
             isinstance(each[0], list | dict) for each in lists if each
         )
         self._lists = lists if self._are_flat else [[], []]
-        has_ids = any(update.key for update in updates)  # a standalone core needs no uniqueKey
+        has_ids = any(each.key for each in alike(updates))  # a standalone core needs no uniqueKey
         self._were_asked_for = self.exist or (has_ids and echoed(response, "versions") == "true")
         self.errors: Sequence[Mapping[str, Any]] = self._header.get("errors") or ()
         # Version 0 means that the node only passed the update on, or keeps no update log.
@@ -106,6 +106,8 @@ def replicas_reached(response: Mapping[str, Any]) -> int:
 
 def count_distinct(updates: Sequence[Update]) -> int:
     """How many come before the first that Solr's reply would list by the same id as an earlier."""
+    if type(updates) is PlainAdds:
+        return len(updates)
     ids = [update.root or update.key or update for update in updates]
     if len(set(ids)) == len(ids):
         return len(ids)

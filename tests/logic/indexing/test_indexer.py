@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import solrroute
 import solrroute.aio
 from solrroute import Delete
+from solrroute._engine.updates import PlainAdds
 from solrroute._net.http.messages import Failure, Reply
 from solrroute._net.threads import start_thread
 from tests.support import eventually
@@ -332,3 +333,31 @@ def test_batches_grow_while_solr_is_quick_unless_the_caller_sets_their_size(inde
             return max(len(commands_in(body)) for body in solr.bodies)
 
     assert largest_batch() > largest_batch(batch_size=1000) == 1000
+
+
+@both
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 300), max_size=120), st.integers(1, 40), st.integers(0, 130))
+def test_plain_documents_keep_their_bounds_tokens_and_checkpoints(index, sizes, batch_size, bad):
+    items = [{"id": at, "text": "x" * (size + 1)} for at, size in enumerate(sizes, 1)]
+    items[bad : bad + 1] = [{**item, "bad": 400} for item in items[bad : bad + 1]]
+
+    def on_checkpoint(mark):
+        stored = {document["id"] for document in solr.applied}
+        assert stored >= set(range(1, mark + 1)) - {bad + 1}
+
+    with MemorySolr() as solr:
+        options = {"batch_size": batch_size, "batch_bytes": 1000, "on_checkpoint": on_checkpoint}
+        report = index(solr, items, **options)
+    assert sorted(solr.applied, key=id_of) == [item for item in items if "bad" not in item]
+    assert [(each.id, each.token, each.document) for each in report.failed] == [
+        (item["id"], item["id"], item) for item in items if "bad" in item
+    ]
+    assert (report.indexed, report.checkpoint) == (len(solr.applied), len(items) or None)
+    assert all(len(body) <= 1001 and len(commands_in(body)) <= batch_size for body in solr.bodies)
+
+
+def test_plain_documents_that_go_through_never_become_objects():
+    with MemorySolr() as solr, mock.patch.object(PlainAdds, "_objects") as taken_apart:
+        assert solr.client.index(documents(3000)).indexed == len(solr.applied) == 3000
+    assert not taken_apart.called
