@@ -12,7 +12,7 @@ from typing import Any
 from solrroute._engine.request import HandlerRequest
 from solrroute._engine.task import Attempt
 from solrroute._engine.verdicts import Kind, Verdict
-from solrroute._model.state import Snapshot, ignoring_aliases, members
+from solrroute._model.state import Snapshot, ignoring_aliases, members, plain_name
 
 BEHIND = Verdict(Kind.UNANSWERED, message="Solr's state of the cluster differs from ours")
 
@@ -32,7 +32,8 @@ def with_state_check(
 
 
 def alias_differs(name: str, attempt: Attempt) -> bool:
-    resolved = echoed(attempt.response, "collection")
+    """Solr also resolves the name of a core's own collection, so that one's echo tells nothing."""
+    resolved = echoed(attempt.response, "collection") if plain_name(name) == name else ""
     return bool(resolved) and set(resolved.split(",")) != set(members(name, attempt.state.aliases))
 
 

@@ -66,9 +66,12 @@ class Job:
 
     def show(self, phase: str, done: int = 0, total: int | None = None) -> None:
         """This is also where a job that has been cancelled ends."""
+        self.check_not_cancelled()
+        self._show(phase, done, total)
+
+    def check_not_cancelled(self) -> None:
         if self.settings.is_closed():
             raise ClosedError("The work was cancelled, or its client closed.")
-        self._show(phase, done, total)
 
     def on(self, name: str) -> Context:
         return replace(self.context, name_or_none=name).with_new_deadline()

@@ -5,7 +5,7 @@ The method has the operation's name, docstring and arguments, with `self` in pla
 
 import functools
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 from solrroute._engine.caller import Caller
@@ -101,7 +101,7 @@ class Verb(_WithResult[P, T]):
 
 
 class JobVerb(_WithResult[P, T]):
-    """For a job. Under asyncio it gets each asynchronous iterable as a plain one."""
+    """For a job. Under asyncio it gets asynchronous iterables and functions as plain ones."""
 
     def __init__(self, work: Callable[Concatenate[Job, P], T]) -> None:
         super().__init__(work)
@@ -119,7 +119,11 @@ class JobVerb(_WithResult[P, T]):
 
         async def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
             def plain(value: Any) -> Any:
-                return bridge.resolved(value) if isinstance(value, AsyncIterable) else value
+                if isinstance(value, AsyncIterable):
+                    return bridge.resolved(value)
+                if callable(value) and not isinstance(value, type | Iterable):
+                    return lambda *given: bridge.resolved(value(*given))
+                return value
 
             caller, bridge = self._caller, Bridge()
             args, kwargs = tuple(map(plain, args)), {n: plain(v) for n, v in kwargs.items()}

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import Self
@@ -180,6 +181,9 @@ class Collection:
         auto_add_replicas: Solr's `autoAddReplicas`, a setting of versions before 9.
         config_name: The name of its configset.
         read_only: Whether it has been set to refuse updates.
+        replaced_by: If a rebuild or a rollback has put it out of service, the collection that took
+            its place.
+        replaced_at: When that was.
     """
 
     name: str
@@ -190,6 +194,8 @@ class Collection:
     auto_add_replicas: bool | None = None
     config_name: str | None = None
     read_only: bool | None = None
+    replaced_by: str | None = None
+    replaced_at: datetime | None = None
 
     @cached_property
     def active_shards(self) -> tuple[Shard, ...]:

@@ -3,7 +3,8 @@
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,6 +20,8 @@ from solrroute._model.collection import (
     ShardState,
 )
 from solrroute._model.hashing import HashRange
+from solrroute._model.rebuild_marker import PROPERTY, RebuildMarker
+from solrroute.errors import RebuildError
 
 # Room for some 200,000 replicas.
 MAX_STATE_BYTES = 64 * 2**20
@@ -105,6 +108,7 @@ def parse_collection(
             auto_add_replicas=_flag(definition.get("autoAddReplicas")),
             config_name=_optional_text(definition.get("configName")),
             read_only=_flag(definition.get("readOnly")),
+            **_replacement(name, definition),
         )
 
 
@@ -113,6 +117,16 @@ def base_url_of(node_name: str, url_scheme: str) -> str:
     host, colon, rest = node_name.partition(":")
     port, _, context = rest.partition("_")
     return f"{url_scheme}://{host}{colon}{port}/{unquote(context)}".rstrip("/")
+
+
+def _replacement(name: str, definition: Json) -> dict[str, Any]:
+    if PROPERTY in definition and _flag(definition.get("readOnly")):
+        with suppress(RebuildError):
+            marker = RebuildMarker.parse(definition[PROPERTY])
+            if marker.phase == "replaced" and marker.old == name:
+                at = marker.replaced_at and datetime.fromtimestamp(marker.replaced_at, UTC)
+                return {"replaced_by": marker.into, "replaced_at": at}
+    return {}
 
 
 def _shard_definitions(definition: Json) -> Json:

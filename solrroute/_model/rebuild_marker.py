@@ -8,7 +8,8 @@ import orjson
 from solrroute.errors import RebuildError
 
 PROPERTY = "property.solrroute.rebuild"
-_FORMAT_VERSION = 1
+
+Phase = Literal["copying", "ready", "paused", "replaced", "new", "restored"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,22 +17,25 @@ class RebuildMarker:
     """
     Attributes:
         name: The name that is being moved from the collection `old` to the collection `into`.
-        phase: On `old` it is `copying`, `paused` or `replaced`. On `into` it is `new`.
+        phase: On `old` it is `copying`, `ready` (for the switch), `paused` or `replaced`. On `into`
+            it is `new`, or `restored` if that is where a rollback goes.
         owner: Stands for the process that is at work, which counts up `beat`; empty if none is.
+        replaced_at: In seconds since 1970, if it is known.
     """
 
     name: str
     old: str
     into: str
-    phase: Literal["copying", "paused", "replaced", "new"] = "copying"
+    phase: Phase = "copying"
     owner: str = ""
     beat: int = 0
+    replaced_at: int | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
         try:
             fields = orjson.loads(text)
-            if fields.pop("version") == _FORMAT_VERSION:
+            if fields.pop("version") in (1, 2):
                 return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError):
             pass
@@ -39,7 +43,13 @@ class RebuildMarker:
 
     @property
     def is_unfinished(self) -> bool:
-        return self.phase in ("copying", "paused")
+        return self.phase in ("copying", "ready", "paused")
+
+    def stamp(self, phase: Phase) -> "RebuildMarker":
+        """The same move, with nobody at work on it."""
+        return RebuildMarker(self.name, self.old, self.into, phase)
 
     def __str__(self) -> str:
-        return orjson.dumps({"version": _FORMAT_VERSION, **asdict(self)}).decode()
+        """Version 2 adds `replaced_at`. Without that, earlier clients can heed a pause."""
+        fields = {name: value for name, value in asdict(self).items() if value is not None}
+        return orjson.dumps({"version": 2 if self.replaced_at else 1, **fields}).decode()

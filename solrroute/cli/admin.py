@@ -1,11 +1,11 @@
-"""`solrroute create`, `delete`, `alias` and `rebuild`."""
+"""`solrroute create`, `delete`, `alias`, `rebuild` and `rollback`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from solrroute import Cluster, RebuildError
+from solrroute import Cluster, RebuildError, RebuildReport, RejectedError
 from solrroute.cli.arguments import (
     CollectionName,
     Params,
@@ -27,6 +27,16 @@ Upload = Annotated[
 ]
 Count = Annotated[int | None, typer.Option(min=1)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let the upload replace a configset.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="FIELD", help="A field that may be lost.")]
+RulesChecked = Annotated[
+    bool,
+    typer.Option(
+        "--rules-checked", help="Both have the same security rules, which Solr withholds."
+    ),
+]
+MaxPause = Annotated[
+    float, typer.Option(help="The most seconds for which writes are held at a time.")
+]
 
 
 def create(
@@ -116,18 +126,15 @@ def rebuild(
     configset: Configset = None,
     config_dir: Upload = None,
     overwrite: Overwrite = False,
-    drop: Annotated[
-        list[str] | None, typer.Option(metavar="FIELD", help="A field that may be lost.")
-    ] = None,
+    drop: Drop = None,
     min_ratio: Annotated[
         float, typer.Option(min=0, max=1, help="The least share of the old documents to accept.")
     ] = 0.9,
-    rules_checked: Annotated[
-        bool,
-        typer.Option(
-            "--rules-checked", help="The new name has the security rules, which Solr withholds."
-        ),
-    ] = False,
+    rules_checked: RulesChecked = False,
+    switch: Annotated[
+        bool, typer.Option(help="Move the name, or stop before that so that you can look first.")
+    ] = True,
+    max_pause: MaxPause = 10,
     abort: Annotated[bool, typer.Option("--abort", help="Undo a rebuild that stopped.")] = False,
     timeout: Timeout = 180,
 ) -> None:
@@ -138,27 +145,73 @@ def rebuild(
     if abort == bool(into):
         raise typer.BadParameter("give either --into or --abort")
     with open_cluster(source, timeout) as cluster:
-        was_undone = cluster.admin.abort_rebuild(collection)  # before an upload can be refused
         if not into:
-            say("Undone" if was_undone else "There is nothing to undo")
+            say("Undone" if cluster.admin.abort_rebuild(collection) else "There is nothing to undo")
             return
         if config_dir and cluster.collection(collection).name == into:  # it would change under it
             raise RebuildError(f"{collection!r} is {into!r} already. Name a new collection.")
-        configset = _uploaded(cluster, config_dir, configset or into, overwrite) or configset
+        try:
+            configset = _uploaded(cluster, config_dir, configset or into, overwrite) or configset
+        except RejectedError as error:
+            if "already exists" not in str(error):
+                raise
+            again = f"give --configset {configset or into} in place of --config-dir"
+            raise RebuildError(f"{error} To go on with an earlier run, {again}.") from error
         done = cluster.admin.rebuild(
             collection,
             into,
             configset=configset,
             shards=shards,
             replicas=replicas,
-            drop=[name for listed in drop or () for name in listed.split(",")],
+            drop=_names(drop),
             min_ratio=min_ratio,
             rules_checked=rules_checked,
+            switch=switch,
+            max_pause=max_pause,
             progress=True,
         )
-    say(f"{collection} points to {into}. Writes waited for {done.paused:.1f} s.")
+        _tell(cluster, collection, into, done)
+
+
+def rollback(
+    source: Source,
+    collection: CollectionName,
+    as_they_are: Annotated[
+        bool,
+        typer.Option("--as-they-are", help="Take documents back unchanged, despite a transform."),
+    ] = False,
+    drop: Drop = None,
+    rules_checked: RulesChecked = False,
+    max_pause: MaxPause = 10,
+    timeout: Timeout = 180,
+) -> None:
+    """Return a name to the collection that it had before its rebuild, with every write since.
+
+    Example: solrroute rollback zk1:2181/solr books
+    """
+    with open_cluster(source, timeout) as cluster:
+        done = cluster.admin.rollback(
+            collection,
+            dict if as_they_are else None,
+            drop=_names(drop),
+            rules_checked=rules_checked,
+            max_pause=max_pause,
+            progress=True,
+        )
+        _tell(cluster, collection, cluster.collection(collection).name, done)
+
+
+def _tell(cluster: Cluster, name: str, into: str, done: RebuildReport) -> None:
+    if cluster.collection(name).name == into:
+        say(f"{name} points to {into}. Writes waited for {done.paused:.1f} s.")
+    else:
+        say(f"{into} can be searched. To move {name} there, run this again without --no-switch.")
     say(f"{done.copied:,} copied, {done.caught_up:,} caught up, {done.deleted:,} deleted")
     say(f"{done.verified:,} read back and found equal")
+
+
+def _names(given: list[str] | None) -> list[str]:
+    return [name for listed in given or () for name in listed.split(",")]
 
 
 def _uploaded(cluster: Cluster, folder: Path | None, name: str, overwrite: bool) -> str | None:

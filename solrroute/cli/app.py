@@ -63,6 +63,7 @@ for verb in (
     admin.delete,
     admin.alias,
     admin.rebuild,
+    admin.rollback,
     doctor.doctor,
     registry.register,
     registry.services,

@@ -101,8 +101,10 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
         assert file.exists() == (step not in set_up.refused)
 
     with outcome(set_up, "rebuild"):
+        looked_at = solr.admin.rebuild(cloud.name, cloud.into, switch=False)
         report = solr.admin.rebuild(cloud.name, cloud.into)
-        assert report.verified == report.copied == len(list(solr.scan(reindexable=True)))
+        assert report.verified == looked_at.copied == len(list(solr.scan(reindexable=True)))
+        assert report.copied == 0
     assert cloud.aliases() == ({} if "rebuild" in set_up.refused else {cloud.name: cloud.into})
     assert held(cloud, set_up) == before
 
@@ -119,6 +121,12 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
 
     with outcome(set_up, "diff"):
         check_diff_and_sync(cloud, solr, kind)
+
+    if "rebuild" not in set_up.refused:
+        latest = eventually(lambda: held(cloud, set_up))
+        solr.admin.rollback(cloud.name)
+        assert cloud.aliases() == {}
+        assert held(cloud, set_up) == latest
 
 
 def check_diff_and_sync(cloud, solr, kind):

@@ -21,6 +21,7 @@ from solrroute._engine.verdicts import Kind, Verdict
 from solrroute._model.collection import Collection, Replica, Shard
 from solrroute._model.hashing import key_range
 from solrroute._model.solrconfig import SolrConfig
+from solrroute._model.state import plain_name
 from solrroute._net.http.messages import Request
 
 # Sending a query again throws away the work done on it. So the longer it had been running, the
@@ -74,6 +75,9 @@ class Read(Task):
         query, shards = self.query, self._shards(collections)
         if len(shards) == 1 and len(collections) == 1 and (replicas := self._replicas(shards[0])):
             return self._to_core(query, collections[0], shards[0], replicas, inputs)
+
+        if self._is_hidden and (replicas := [r for s in shards for r in self._replicas(s)]):
+            return self._to_core(query, collections[0], None, replicas, inputs)
 
         whole = shards is collections[0].active_shards
         nodes = collections[0].usable_nodes if whole else _nodes([*map(self._replicas, shards)])
@@ -139,6 +143,11 @@ class Read(Task):
             for shard in shards
         )
 
+    @property
+    def _is_hidden(self) -> bool:
+        """Whether an alias may have taken its collection's name, so that only a core will do."""
+        return plain_name(self.name) != self.name
+
     def _has_been_silent(self, url: str, attempt: Attempt, inputs: PlanInput) -> bool:
         if not inputs.health.is_silent(url):
             return False
@@ -180,7 +189,8 @@ class Read(Task):
                 query, steering_rules(fallbacks, preference, query, inputs), preference
             )
         # If the state may lag, only Solr knows what the name means now.
-        index = self.name if inputs.state.may_lag and not self.needs_its_core else chosen.core
+        goes_by_name = inputs.state.may_lag and not (self.needs_its_core or self._is_hidden)
+        index = self.name if goes_by_name else chosen.core
         is_for_all = index != chosen.core and len(collection.shards) > 1
         depends_on = _nodes([healthy]) if is_for_all or query.param("shards") else (node,)
         where = collection.name, shard.name if shard else None, chosen.core

@@ -5,7 +5,8 @@ Solr accepts an `async` id only once, so a request that has one is safe to send 
 
 import contextlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from solrroute._engine.lookups import await_state
@@ -79,20 +80,43 @@ def run(context: Context, /, action: str, **params: Any) -> Operation[Reply]:
         )
     if "async" in params:
         return (yield from _submit(context, request_for(action, params)))[0]
-    return (yield from run_as(context, f"solrroute-{uuid.uuid4().hex}", action, params))
+    return (yield from run_as(context, _new_id(), action, params))
 
 
-def run_as(context: Context, id_: str, action: str, params: Mapping[str, Any]) -> Operation[Reply]:
+def run_long(
+    context: Context, action: str, params: Mapping[str, Any], on_sign_of_life: Callable[[], None]
+) -> Operation[Reply]:
+    """It waits for as long as Solr says that it is at work. The time-out holds for each answer."""
+    return run_as(context, _new_id(), action, params, on_sign_of_life)
+
+
+def set_at_once(context: Context, action: str, params: Mapping[str, Any]) -> Operation[Reply]:
+    """For an action that sets a value, which may be large. It is quicker without an `async` id."""
+    return to_any_node(context, replace(request_for(action, params), method="POST"))
+
+
+def run_as(
+    context: Context,
+    id_: str,
+    action: str,
+    params: Mapping[str, Any],
+    on_sign_of_life: Callable[[], None] | None = None,
+) -> Operation[Reply]:
     reply, was_sent_once = yield from _submit(
         context, request_for(action, {**params, "async": id_})
     )
     if "requestid" not in reply and action.upper() not in _QUEUED_WITHOUT_A_WORD:
         return reply  # the node has done this kind of action itself
-    reply = yield from _outcome(context, id_, action)
+    reply = yield from _outcome(context, id_, action, on_sign_of_life)
+    context = context.with_new_deadline() if on_sign_of_life else context
     if was_sent_once:  # or else a copy may yet arrive, which the id has to stop
         with contextlib.suppress(SolrRouteError):
             yield from run(context, "DELETESTATUS", requestid=id_)
     return _unless_failed(reply)
+
+
+def _new_id() -> str:
+    return f"solrroute-{uuid.uuid4().hex}"
 
 
 def _submit(context: Context, query: HandlerRequest) -> Operation[tuple[Reply, bool]]:
@@ -119,7 +143,9 @@ def _submit(context: Context, query: HandlerRequest) -> Operation[tuple[Reply, b
     return _unless_failed(call.replies[0].response), was_sent_once
 
 
-def _outcome(context: Context, id_: str, action: str) -> Operation[Reply]:
+def _outcome(
+    context: Context, id_: str, action: str, on_sign_of_life: Callable[[], None] | None
+) -> Operation[Reply]:
     now, pause = context.cluster.clock.now, _POLL_PAUSES[0]
     seen_at = now()
     try:
@@ -138,6 +164,9 @@ def _outcome(context: Context, id_: str, action: str) -> Operation[Reply]:
             seen_at = seen_at if _state(reply) == "notfound" else now()
             if now() - seen_at > _NOT_FOUND_GRACE:
                 raise UnavailableError("Solr has no record of it.")
+            if on_sign_of_life:
+                on_sign_of_life()
+                context = context.with_new_deadline()
     except (UnavailableError, RejectedError, ServerError) as error:
         raise _unknown(action, id_, error) from error.__cause__
 

@@ -72,6 +72,11 @@ class Digester:
         undecided = self._unknown & ours
         return ours - undecided, theirs - undecided
 
+    def is_surely_alike(self, digest: bytes, document: Document, added: set[str]) -> bool:
+        """The digest may also have the fields that are `added`."""
+        in_digest, in_document = self.unlike(digest, document)
+        return not (in_document or in_digest - added or self._unknown or self.unreadable)
+
     def _names_in(self, entries: Iterable[int]) -> list[str]:
         numbers = {entry >> 32 for entry in entries}
         return (

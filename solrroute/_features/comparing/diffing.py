@@ -127,7 +127,9 @@ class Differ:
         for page in self._pages():
             documents = map(self._narrowed, page.documents)
             by_id = dict(zip(map(str, page.ids), documents, strict=True))
-            comparison.expect_held(by_id, page.root_versions, self._number(page.part))
+            comparison.expect_held(
+                by_id, [each[0] for each in page.versions], self._number(page.part)
+            )
             self.held += len(by_id)
             self._job.show("reading Solr", self.held, self._reader.total)
 
@@ -144,7 +146,7 @@ class Differ:
             return
         flat = replace(self._selection, fields=(key, VERSION, *names), reindexable=False)
         for page in self._reader.pages(flat):
-            page.root_versions = [int(each.get(VERSION, 0)) for each in page.documents]
+            page.versions = [(int(each.get(VERSION, 0)),) for each in page.documents]
             yield page
 
     def _judge(self, row: Row, copies: list[Expected]) -> Iterator[Finding]:
@@ -182,7 +184,9 @@ class Differ:
             by_id = {each.id: each for each in findings}
             for page in self._reader.with_ids([*by_id]):
                 ids, found = list(map(str, page.ids)), []
-                for id_, held, version in zip(ids, page.documents, page.root_versions, strict=True):
+                for id_, held, (version, *_) in zip(
+                    ids, page.documents, page.versions, strict=True
+                ):
                     old = by_id[id_]
                     ours = {"body": old.body, "route": old.route, "place": old.place}
                     there = Expected(self._digester.digest(held), version, self._number(page.part))

@@ -13,10 +13,10 @@ from solrroute._features.scanning import operations as scanning
 from solrroute._features.scanning.layout import Layout, words_in
 from solrroute._features.scanning.position import Position, ScanPage
 from solrroute._features.scanning.selection import Selection
-from solrroute._features.scanning.trees import version_share
 from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._features.writing import operations as writing
 from solrroute._model.schema import ROOT, VERSION
+from solrroute._model.state import plain_name
 from solrroute.errors import RejectedError
 from solrroute.query import with_separator
 
@@ -50,33 +50,29 @@ class Reader:
 
     def with_ids(self, ids: Sequence[str]) -> Iterator[ScanPage]:
         """For documents that were written since the job began."""
-        separator, joined = with_separator(ids)
-        params = {"separator": [separator], "changed": [joined], "expandMacros": ["false"]}
-        params |= {
-            "key": [self.layout.key],
-            "fq": ["{!terms f=$key separator=$separator v=$changed}"],
-        }
         how: Any = {"leaders_only": True, "is_recent": True}
-        return self.pages(
-            Selection(_EVERYTHING | params, None, True, may_lose=self.may_lose, **how)
-        )
+        return self.pages(Selection(self._among(ids), None, True, may_lose=self.may_lose, **how))
 
-    def versions(self) -> Iterator[list[tuple[str, int]]]:
-        """For each document, a page at a time: its root, and its share of that tree's version."""
+    def versions(self, ids: Sequence[str] | None = None) -> Iterator[list[tuple[str, int, str]]]:
+        """For each member of all trees, or of these, a page at a time: root, version and shard."""
         layout = self.layout
         # Unless Solr can name each document's root, the trees have to be put together.
         needs_trees = layout.may_have_children and layout.root_fields != [ROOT]
         fields = (layout.key,) if needs_trees else (VERSION, *layout.root_fields)
-        selection = Selection(_EVERYTHING, fields, needs_trees, True, ANY_FIELD)
-        for page in self.pages(selection):
+        params = _EVERYTHING
+        if ids is not None:
+            params = self._among(ids, with_children=layout.may_have_children and not needs_trees)
+        for page in self.pages(Selection(params, fields, needs_trees, True, ANY_FIELD)):
+            shard = page.part.shard
             if needs_trees:
-                yield list(zip(map(str, page.ids), page.versions, strict=True))
+                trees = zip(map(str, page.ids), page.versions, strict=True)
+                yield [(id_, version, shard) for id_, versions in trees for version in versions]
             else:
                 members = zip(page.ids, page.documents, strict=True)
-                yield [(str(d.get(ROOT, id_)), version_share(d[VERSION])) for id_, d in members]
+                yield [(str(each.get(ROOT, id_)), each[VERSION], shard) for id_, each in members]
 
     def count_roots(self) -> int:
-        layouts, parts = {self.name: self.layout}, self.layout.tallies
+        layouts, parts = {plain_name(self.name): self.layout}, self.layout.tallies
         return self.job.run(scanning.count_all, self.name, layouts, parts, only_roots=True)
 
     def has_only_roots(self) -> bool:
@@ -97,6 +93,16 @@ class Reader:
 
     def pages(self, selection: Selection) -> Iterator[ScanPage]:
         return self.job.stream(scanning.read, self.name, selection, *self._begin(selection))
+
+    def _among(self, ids: Sequence[str], *, with_children: bool = False) -> dict[str, list[str]]:
+        separator, joined = with_separator(ids)
+        terms = "{!terms f=%s separator=$separator v=$changed}"
+        params = {"separator": separator, "changed": joined, "expandMacros": "false"}
+        params |= {"key": self.layout.key, "fq": terms % "$key"}
+        if with_children:
+            either = "{!bool cache=false should=$as_itself should=$as_member}"
+            params |= {"fq": either, "as_itself": params["fq"], "as_member": terms % ROOT}
+        return _EVERYTHING | {name: [value] for name, value in params.items()}
 
     @property
     def _everything(self) -> Selection:

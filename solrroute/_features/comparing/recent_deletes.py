@@ -5,6 +5,7 @@ A document that is added and deleted in that time can be in the source, and leav
 
 import base64
 import threading
+from collections.abc import Callable
 from typing import Self
 
 from solrroute._engine.job import Job
@@ -39,8 +40,7 @@ class RecentDeletes:
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._look()
-        self._stop_looking = self._job.repeat("deletes", _BETWEEN_LOOKS, self._look)
+        self._stop_looking = self.follow()
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -48,10 +48,22 @@ class RecentDeletes:
         if kind is None:
             self._look()
 
+    def follow(self) -> Callable[[], None]:
+        """Returns how to stop."""
+        self._look()
+        return self._job.repeat("deletes", _BETWEEN_LOOKS, self._look)
+
     def so_far(self) -> set[str]:
         """The ids, after another look."""
         self._look()
         return self.ids
+
+    def take(self) -> set[str]:
+        """The ids since the last time, after another look."""
+        self._look()
+        with self._lock:
+            ids, self.ids = self.ids, set()
+        return ids
 
     def _look(self) -> None:
         with self._lock:

@@ -149,6 +149,22 @@ class Layout:
         """How many documents each query matches. Children count."""
         return self._of_all({"fq": "*:*", "rows": 0, "facet": "true", "facet.query": queries})
 
+    def of_versions(self, low: int, high: int, after: Any, rows: int) -> HandlerRequest:
+        """The ids and roots of the documents in a range of versions. Children count."""
+        filters = [f"{VERSION}:[{low} TO {high}]", *self._after(after)]
+        fields = [*FieldList([self.key], self.schema).asked, *self.root_fields]
+        return self._of_all({"fq": filters, "sort": self._order, "rows": rows, "fl": fields})
+
+    def counts_of_versions(self, ranges: Sequence[tuple[int, int]]) -> HandlerRequest:
+        """How many documents each of some adjoining ranges has. `counts_in` reads the response."""
+        if self.known_schema.declared[VERSION].has("indexed"):
+            return self.counts([f"{VERSION}:[{low} TO {high}]" for low, high in ranges])
+        # Each query would go through the docValues of all documents. This does so once.
+        within = f"{{!cache=false}}{VERSION}:[{ranges[0][0]} TO {ranges[-1][1]}]"
+        sets = [f"[{low},{high}]" for low, high in ranges]
+        facet = {"facet": "true", "facet.interval": VERSION, "facet.interval.set": sets}
+        return self._of_all({"fq": within, "rows": 0, **facet})
+
     def words(self, names: Sequence[str], most: int, by: str = "index") -> HandlerRequest:
         terms = {"terms": "true", "terms.fl": names, "terms.limit": most, "terms.sort": by}
         return self._of_all({"rows": 0, **terms})
@@ -219,6 +235,13 @@ class Layout:
                 "which of them are left. Begin again. If they are children, use reindexable=True."
             )
         return [f"{_LAST_FILTER} incl=false l={local(str(id_))}}}field({local(self.key)})"]
+
+
+def counts_in(response: Mapping[str, Any], ranges: Sequence[tuple[int, int]]) -> list[int]:
+    facets = response["facet_counts"]
+    if intervals := facets.get("facet_intervals", {}).get(VERSION):
+        return [intervals[f"[{low},{high}]"] for low, high in ranges]
+    return [facets["facet_queries"][f"{VERSION}:[{low} TO {high}]"] for low, high in ranges]
 
 
 def words_in(response: Mapping[str, Any], name: str) -> dict[str, int]:

@@ -47,8 +47,7 @@ class Part(NamedTuple):
 class ScanPage:
     """
     Attributes:
-        versions: In a reindexable scan, a number for each document that changes when its tree does.
-        root_versions: In a reindexable scan, each document's own `_version_`.
+        versions: In a reindexable scan, the `_version_` of each document and then of its children.
         places: If an id is repeated, the position after each document. Otherwise that is its id.
         spellings: What to put in the documents before they are indexed.
         successors: The parts to go on with in place of this one; none once it is finished.
@@ -57,9 +56,8 @@ class ScanPage:
     part: Part
     ids: Sequence[Any] = ()
     documents: Sequence[dict[str, Any]] = ()
-    versions: Sequence[int] = ()
+    versions: Sequence[Sequence[int]] = ()
     successors: Sequence[Part] | None = None
-    root_versions: Sequence[int] = ()
     places: Sequence[Any] = ()
     spellings: Sequence[Spelling] = ()
 

@@ -149,10 +149,9 @@ class Pages:
         ids = [id_ for id_, _ in blocks]
         refuse_twins(ids)
         spellings: list[Spelling] = []
-        own = [int(block[0].get(VERSION, 0)) for _, block in blocks]
-        trees = [self.layout.trees.tree(block, spellings) for _, block in blocks]
-        documents, versions = [tree for tree, _ in trees], [version for _, version in trees]
-        return ScanPage(self.part, ids, documents, versions, root_versions=own, spellings=spellings)
+        versions = [[int(member.get(VERSION, 0)) for member in block] for _, block in blocks]
+        documents = [self.layout.trees.tree(block, spellings) for _, block in blocks]
+        return ScanPage(self.part, ids, documents, versions, spellings=spellings)
 
 
 class Count(Pages):

@@ -11,19 +11,6 @@ from solrroute._features.writing.repeating import CHILDREN
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, ROOT, VERSION, Schema
 from solrroute.errors import ConfigurationError
 
-SHARE_MODULUS = 2**40  # so that the sum for a tree fits in 64 bits
-_64_BITS = 2**64 - 1
-
-
-def version_share(version: int) -> int:
-    """What one member adds to the version of its tree: the low bits of MurmurHash3's finaliser.
-
-    Solr's fingerprint of an index is the sum of the same hashes, so the two can be compared.
-    """
-    version = (version ^ version >> 33) * 0xFF51AFD7ED558CCD & _64_BITS
-    version = (version ^ version >> 33) * 0xC4CEB9FE1A85EC53 & _64_BITS
-    return (version ^ version >> 33) % SHARE_MODULUS
-
 
 def refuse_twins(ids: Sequence[Any]) -> None:
     """For the ids of whole documents, in order."""
@@ -63,13 +50,12 @@ class TreeBuilder:
             blocks.setdefault(member.get(ROOT, root.get(self._key)), []).append(member)
         return blocks
 
-    def tree(self, block: Sequence[Document], spellings: list[Spelling]) -> tuple[Document, int]:
-        """The document with its children, and its version. `block` starts with the root.
+    def tree(self, block: Sequence[Document], spellings: list[Spelling]) -> Document:
+        """The document with its children. `block` starts with the root.
 
         It adds to `spellings`.
         """
         root, *children = block
-        version = sum(version_share(int(member.get(VERSION, 0))) for member in block)
         paths = [(child.get(NEST_PATH), child) for child in reversed(children)]
         by_path = {"": root, **dict(paths)}
         for member in block:
@@ -85,7 +71,7 @@ class TreeBuilder:
                 parent[label] = child
         if "" in root.values():  # the indexer would leave it out, unless it is in a list
             root |= {name: [""] for name, value in root.items() if value == ""}
-        return root, version
+        return root
 
     def _as_indexed(self, document: Document, spellings: list[Spelling]) -> None:
         copies: dict[str, list[tuple[str, int | None]]] = {}

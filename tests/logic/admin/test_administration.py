@@ -34,13 +34,13 @@ def connect(world):
     return solrroute.connect(world, "books", unique_key="id")
 
 
-def test_a_marker_of_version_1_is_read_and_any_other_is_refused():
+def test_a_marker_of_version_1_is_read_and_a_later_one_is_refused():
     marker = RebuildMarker.parse(VERSION_1)
     assert (marker, str(marker)) == (
         RebuildMarker("books", "books", "other", "paused", "", 2),
         VERSION_1,
     )
-    for text in (VERSION_1.replace(":1", ":2"), "[]", "{", '{"version": 1}'):
+    for text in (VERSION_1.replace(":1", ":3"), "[]", "{", '{"version": 1}'):
         with pytest.raises(solrroute.RebuildError, match="damaged, or of a later release"):
             RebuildMarker.parse(text)
 

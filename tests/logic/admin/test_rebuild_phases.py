@@ -9,8 +9,9 @@ import pytest
 
 import solrroute
 from solrroute._engine.job import Job
-from solrroute._features.admin.rebuild.cutover import cut_over
+from solrroute._features.admin.rebuild.cutover import Cutover
 from solrroute._features.admin.rebuild.lease import Lease
+from solrroute._features.admin.rebuild.plan import Plan
 from solrroute._model.rebuild_marker import PROPERTY, RebuildMarker
 from solrroute._net.http.messages import Reply
 from tests.support.simulation import World
@@ -92,9 +93,10 @@ def job(world):
         yield job
 
 
-def run(job, copier):
+def run(job, copier, **options):
+    plan = Plan(name="books", into="other", **options)
     with Lease(job, MARKER) as lease:
-        return cut_over(job, copier, mock.Mock(dictionary_builds=list), lease)
+        return Cutover(job, plan, copier, mock.Mock(), lease, lambda: None).switch()
 
 
 def test_writes_are_held_only_once_a_round_is_quick_and_until_the_name_has_moved(world, job):
@@ -103,7 +105,6 @@ def test_writes_are_held_only_once_a_round_is_quick_and_until_the_name_has_moved
     [[began, ended]] = world.holds
     assert began > 87 and ended is None
     assert paused == pytest.approx(world.moved_at - began, abs=0.1) and paused < 2
-    assert RebuildMarker.parse(world.books[PROPERTY]).phase == "replaced"
 
 
 @pytest.mark.parametrize("rounds", [[30, 30, 30], [10, 100]], ids=["level", "growing"])
@@ -117,7 +118,30 @@ def test_a_last_round_that_takes_too_long_lets_writes_go_on(world, job):
     with pytest.raises(solrroute.RebuildError, match="outrun"):
         run(job, Copier(job, [1, 500]))
     [[began, ended]] = world.holds
-    assert ended - began < 22 and world.moved_at is None
+    assert ended - began < 10.2 and world.moved_at is None
+
+
+@pytest.mark.parametrize("max_pause", [3, 10])
+def test_past_max_pause_writes_go_on_and_the_next_pause_moves_the_name(world, job, max_pause):
+    paused = run(job, Copier(job, [1, 15, 1, 1]), max_pause=max_pause)
+    [began, ended], [began_again, _] = world.holds
+    assert ended - began == pytest.approx(max_pause, abs=0.2)
+    assert began + 15 < began_again < world.moved_at
+    assert paused == pytest.approx(ended - began + world.moved_at - began_again, abs=0.2)
+
+
+def test_a_pause_that_never_fits_is_given_up_by_name(world, job):
+    with pytest.raises(solrroute.RebuildError, match="longer than max_pause, which is 1 s"):
+        run(job, Copier(job, itertools.repeat(1)), max_pause=1)
+    assert max(ended - began for began, ended in world.holds) < 1.2
+    assert not world.is_held and world.moved_at is None
+
+
+def test_what_came_during_a_long_listing_is_not_left_for_the_pause(world, job):
+    copier, listings = Copier(job, itertools.repeat(1)), iter([600, 0, 0])
+    copier.find_changes = lambda commit=True: job.sleep(next(listings)) or 7
+    run(job, copier)
+    assert copier.phases == ["catching up", "catching up", "pausing"]
 
 
 def test_a_node_that_freezes_ends_the_pause_and_the_next_one_moves_the_name(world, job):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import json
 import shutil
 import subprocess
 import sys
@@ -19,37 +18,11 @@ from tests.support import ROOT, eventually
 from tests.support.command import run_cli
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import replicas_of, searchable
+from tests.support.writers import SEEDS, Writers
 
 _numbers = itertools.count()
-SEEDS = 3000
 NEW_FIELD = "</schema>", '<field name="added" type="string" default="yes"/></schema>'
 
-# It adds, increments, deletes and searches until its input closes, and then prints its record.
-WRITER = """
-    import json, random, select, sys, solrroute
-    source, name, mine, seeds = sys.argv[1:]
-    record, chance = {f"{mine}{n}": 0 for n in range(int(seeds))}, random.Random(1)
-    with solrroute.connect(source, name, timeout=120) as solr:
-        print(flush=True)
-        while not select.select([sys.stdin], [], [], 0.02)[0]:
-            ids = [f"{mine}{n}" for n in chance.sample(range(2 * int(seeds)), 6)]
-            old, new = [i for i in ids if i in record], [i for i in ids if i not in record]
-            solr.add([{"id": id_, "n_i": 0} for id_ in new], softCommit=chance.random() < 0.05)
-            record |= dict.fromkeys(new, 0)
-            try:
-                solr.add([{"id": id_, "n_i": {"inc": 1}} for id_ in old[1:]])
-                record |= {id_: record[id_] + 1 for id_ in old[1:]}
-            except solrroute.OutcomeUnknownError as error:
-                if "read-only" in str(error):
-                    raise
-                solr.add([{"id": id_, "n_i": record[id_]} for id_ in old[1:]])  # a node was killed
-            for id_ in old[:1]:
-                solr.delete(id_)
-                del record[id_]
-            assert solr.search("*:*", rows=0).hits > 1.5 * int(seeds)
-        solr.commit()
-    print(json.dumps(record))
-"""
 # It is killed when the rebuild first reports a phase, or once it has moved the alias.
 DOOMED = """
     import os, sys, solrroute
@@ -73,39 +46,6 @@ def admin(solr_admin, monkeypatch):
 @pytest.fixture
 def name():
     return f"shop{next(_numbers)}"
-
-
-class Writers:
-    """One process on each kind of source."""
-
-    def __init__(self, sandbox, name, solr):
-        self._sandbox, self._name = sandbox, name
-        seeds = ({"id": f"{mine}{n}", "n_i": 0} for mine in "ab" for n in range(SEEDS))
-        solr.index(seeds, commit=True)
-        self._processes = [
-            subprocess.Popen(
-                [sys.executable, "-c", textwrap.dedent(WRITER), source, name, mine, str(SEEDS)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                cwd=ROOT,
-            )
-            for mine, source in zip("ab", [sandbox.source, sandbox.nodes[0].url], strict=True)
-        ]
-        for process in self._processes:
-            process.stdout.readline()
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, kind, *_):
-        for process in self._processes if kind else ():
-            process.kill()
-        records = [process.communicate(timeout=150)[0] for process in self._processes]
-        if kind is None:
-            assert [process.returncode for process in self._processes] == [0, 0]
-            found = searchable(self._sandbox, self._name)
-            held = {id_: document["n_i"] for id_, document in found.items()}
-            assert held == json.loads(records[0]) | json.loads(records[1])
 
 
 def status(sandbox, name):
@@ -171,13 +111,11 @@ def test_a_rebuild_under_writes_and_a_killed_node_loses_nothing(
     assert [len(shard["replicas"]) for shard in shards] == [2, 2, 2]
     assert {each["added"] for each in searchable(solr_cloud, name).values()} == {"yes"}
     old_shards = status(solr_cloud, f"{name}_1")["shards"].values()
-    assert "recovering" not in {r["state"] for s in old_shards for r in s["replicas"].values()}
+    assert [len(shard["replicas"]) for shard in old_shards] == [1, 1]
     stale = requests.post(f"{solr_cloud.nodes[0].url}/{name}_1/update", json=[{"id": "x"}])
     assert stale.status_code == 403
     with pytest.raises(solrroute.RejectedError, match="read-only"):
         connect(f"{name}_1", timeout=5).add({"id": "x"})
-    solr_cloud.heal()  # although the old collection's replicas on that node cannot recover
-    assert solr_cloud.nodes[2].pid
 
 
 @pytest.mark.long

@@ -80,7 +80,7 @@ def test_a_field_that_the_new_schema_loses_is_named_and_may_be_dropped(cloud):
     )
     assert "20 read back and found equal" in done.stdout
     phases = [line.partition(",")[0] for line in done.stderr.splitlines()]
-    assert phases[:3] == ["creating", "copying", "checking"]
+    assert phases[:3] == ["reading the copy", "copying", "checking"]
     assert "pausing" in phases
     assert set(values(cloud, "note_s").values()) == {None}
 

@@ -155,4 +155,5 @@ def test_the_old_collection_takes_writes_again_as_the_manual_says(
     assert admin.abort_rebuild(name) is False
     admin.delete_alias(name)
     admin.run("MODIFYCOLLECTION", collection=name, readOnly=False)
+    admin.run("ADDREPLICA", collection=name, shard="shard1")
     assert_every_replica_takes_writes_and_holds(solr_cloud, name, set())

@@ -12,16 +12,17 @@ from solrroute._engine.tasks.nodes import AskAnyNode
 from solrroute._engine.tasks.reads import Read
 from solrroute._features.admin import admin_calls
 from solrroute._features.admin.admin_calls import node_urls
+from solrroute._features.admin.rebuild import properties
+from solrroute._features.admin.rebuild.configset import digest_of
 from solrroute._features.admin.rebuild.plan import Plan
+from solrroute._features.admin.rebuild.record import LEFT_OUT
 from solrroute._features.searching.reading import answer_to
 from solrroute._model.values import as_list
-from solrroute._net.zookeeper.nodes import usual_deadline
 from solrroute.errors import RebuildError, RejectedError, ServerError, reworded
 
 _READ_RULES = HandlerRequest("GET", "admin/authorization", READABLE_REPLY)
 
 
-_PROPERTIES = "collectionprops.json"
 _NEED_NO_BUILD = ("DirectSolrSpellChecker", "WordBreakSolrSpellChecker")
 
 
@@ -74,34 +75,38 @@ class Belongings:
         self._job, self._plan, self._old = job, plan, old
         self._check_rules()
         try:
-            self._properties(old)
+            properties.read(job, old)
             self._resources = job.run(_managed_resources, old)
             job.run(_get, old, "config")
         except RejectedError as error:
             why = f"A rebuild has to read the properties and the configuration of {old!r}."
             raise reworded(error, f"{why} {error}") from error.__cause__
 
+    @property
+    def digest_of_words(self) -> str:
+        return digest_of(orjson.dumps(self._resources, option=orjson.OPT_SORT_KEYS))
+
     def give_before_filling(self) -> None:
         """Managed synonyms and stop words that the new configset does not bring itself."""
-        job, into = self._job, self._plan.into
-        self._give_properties()
-        theirs = job.run(_managed_resources, into)
+        job, into, target = self._job, self._plan.into, self._plan.target
+        self.give_properties()
+        theirs = job.run(_managed_resources, target)
         lacking = [path for path, data in theirs.items() if self._resources.get(path) and not data]
         for path in lacking:
             if not path.startswith("/schema/analysis/"):
                 raise RebuildError(f"{path} is empty in the new configset, and not in the old.")
-            job.run(_put, into, path, self._resources[path])
+            job.run(_put, target, path, self._resources[path])
         if lacking:
             job.run(admin_calls.run, into, "RELOAD", name=into)
 
     def dictionary_builds(self) -> list[HandlerRequest]:
         """For suggesters and spell checkers, which Solr builds only when it is told to."""
-        return list(_builds(self._job.run(_get, self._plan.into, "config")["config"]))
+        return list(_builds(self._job.run(_get, self._plan.target, "config")["config"]))
 
     def settle(self) -> None:
         """For just before the name moves, as the copy may have taken hours."""
         self._check_rules()
-        self._give_properties()
+        self.give_properties()
         now = self._job.run(_managed_resources, self._old)
         if changed := [path for path, data in now.items() if data != self._resources.get(path)]:
             raise RebuildError(f"{changed[0]} was changed during the copy. Run the rebuild again.")
@@ -110,35 +115,12 @@ class Belongings:
         names, is_vouched_for = (self._old, self._plan.into), self._plan.rules_checked
         self._job.run(check_rules, self._old, *names, is_vouched_for=is_vouched_for)
 
-    def _give_properties(self) -> None:
-        into = self._plan.into
-        wanted, there = self._properties(self._old), self._properties(into)
-        for name in wanted | there:
+    def give_properties(self) -> None:
+        job, into = self._job, self._plan.into
+        wanted, there = properties.read(job, self._old), properties.read(job, into)
+        for name in (wanted | there).keys() - {LEFT_OUT}:
             if wanted.get(name) != there.get(name):
-                params = {"propertyName": name, "propertyValue": wanted.get(name)}
-                self._job.run(admin_calls.run, into, "COLLECTIONPROP", name=into, **params)
-
-    def _properties(self, collection: str) -> dict[str, str]:
-        """The Collections API can set them, and cannot show them."""
-        folder, job = f"/collections/{collection}", self._job
-        if job.znodes:
-            found = job.znodes.get(f"{folder}/{_PROPERTIES}", usual_deadline())
-            data = found and found[0]
-        else:
-            data = job.run(_znode_through_solr, collection, folder, _PROPERTIES)
-        return dict(orjson.loads(data)) if data else {}
-
-
-def _znode_through_solr(context: Context, folder: str, name: str) -> Operation[Any]:
-    def read(path: str) -> Operation[dict[str, Any]]:
-        params = {"wt": "json", "detail": "true", "path": path}
-        query = HandlerRequest("GET", "admin/zookeeper", params, any_reply=True)
-        return admin_calls.to_any_node(context, query)
-
-    children = (yield from read(folder))["tree"][0].get("children", ())
-    if name not in [child["text"] for child in children]:
-        return None
-    return (yield from read(f"{folder}/{name}"))["znode"].get("data")
+                properties.write(job, into, name, wanted.get(name))
 
 
 def _managed_resources(context: Context) -> Operation[dict[str, Any]]:

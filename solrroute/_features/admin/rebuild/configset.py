@@ -4,6 +4,7 @@ A change to a configset reloads every collection that has it, and a reload break
 collection once that is read-only.
 """
 
+import hashlib
 from pathlib import PurePosixPath
 
 from solrroute._engine.job import Job
@@ -17,6 +18,8 @@ from solrroute._features.admin.configsets import zipped
 from solrroute._features.searching.reading import answer_to
 from solrroute._net.zookeeper.nodes import usual_deadline
 from solrroute.errors import RejectedError
+
+_FILES_AT_ONCE = 8
 
 
 def name_of_copy(collection: str) -> str:
@@ -41,6 +44,16 @@ def copy(job: Job, old: str, configset: str, name: str) -> None:
         _trust_like(job, configset, name)
 
 
+def digest(job: Job, collection: str) -> str:
+    """Of the files that the collection is configured by."""
+    files = sorted(job.run(_files, collection).items())
+    return digest_of(repr(files).encode())
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
 def _trust_like(job: Job, original: str, name: str) -> None:
     """If we may not, Solr refuses a configuration that loads code, and says so."""
     deadline = usual_deadline()
@@ -59,11 +72,14 @@ def _files(context: Context) -> Operation[dict[PurePosixPath, bytes]]:
         listing = yield from answer_to(context, Read(context.name, query))
         for name, entry in listing.response["files"].items():
             (folders if entry.get("directory") else paths).append(folder / name)
-    files = {}
-    for path in paths:
-        params = {"file": str(path), "contentType": "application/octet-stream"}
-        task = _ReadFile(context.name, HandlerRequest("GET", "admin/file", params))
-        files[path] = (yield from answer_to(context.with_new_deadline(), task)).reply.body
+    files: dict[PurePosixPath, bytes] = {}
+    for at in range(0, len(paths), _FILES_AT_ONCE):
+        tasks = {}
+        for path in paths[at : at + _FILES_AT_ONCE]:
+            params = {"file": str(path), "contentType": "application/octet-stream"}
+            tasks[path] = _ReadFile(context.name, HandlerRequest("GET", "admin/file", params))
+        yield from context.with_new_deadline().call(*tasks.values())
+        files |= {path: task.answer.reply.body for path, task in tasks.items() if task.answer}
     return files
 
 

@@ -1,7 +1,6 @@
 """Checks, makes and removes the collection that a rebuild fills."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 from solrroute._engine.job import Job
@@ -10,14 +9,17 @@ from solrroute._features.admin import operations as admin
 from solrroute._features.admin.rebuild import configset
 from solrroute._features.admin.rebuild.plan import Plan
 from solrroute._features.admin.rebuild.readiness import fingerprint
+from solrroute._features.admin.rebuild.record import RECORD, Record
 from solrroute._model.collection import Collection
 from solrroute._model.rebuild_marker import PROPERTY, RebuildMarker
 from solrroute.errors import RebuildError, RejectedError
 
+_OURS = (PROPERTY, RECORD)
 
-def check(job: Job, plan: Plan, old: Collection) -> None:
+
+def check(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> None:
     state = job.context.cluster.state
-    if plan.into in state.aliases or _definition(job, plan.into):
+    if not is_begun and (plan.into in state.aliases or definition_of(job, plan.into)):
         raise RebuildError(f"{plan.into!r} already exists. A rebuild makes a new collection.")
     if plan.name in state.routed_aliases or state.members(old.name) != (old.name,):
         raise RebuildError(f"{plan.name!r} is a routed alias, or leads through several aliases.")
@@ -39,7 +41,7 @@ def check_is_as_planned(job: Job, plan: Plan, marker: RebuildMarker) -> None:
     new = job.context.cluster.state.collections[plan.into]
     configsets = [new.config_name]
     if new.config_name == configset.name_of_copy(plan.into):
-        configsets.append(_definition(job, marker.old).get("configName", ""))
+        configsets.append(definition_of(job, marker.old).get("configName", ""))
     differing = {
         "configset": plan.configset not in (None, *configsets),
         "shards": plan.shards not in (None, len(new.active_shards)),
@@ -61,8 +63,8 @@ def create(job: Job, plan: Plan, old: Collection, marker: RebuildMarker) -> None
     settings = {
         **{
             key: value
-            for key, value in _definition(job, old.name).items()
-            if key == "perReplicaState" or (key.startswith("property.") and key != PROPERTY)
+            for key, value in definition_of(job, old.name).items()
+            if key == "perReplicaState" or (key.startswith("property.") and key not in _OURS)
         },
         "shards": names if old.router.is_implicit else plan.shards or len(names),
         "configset": config_name,
@@ -79,25 +81,45 @@ def create(job: Job, plan: Plan, old: Collection, marker: RebuildMarker) -> None
             f"{plan.into!r} appeared while it was being created, as when Solr's overseer changes "
             "and begins again. Run the rebuild again."
         ) from error
-    stamp = {"collection": plan.into, PROPERTY: _stamp(marker)}
-    job.run(admin_calls.run, plan.into, "MODIFYCOLLECTION", **stamp)
+    stamp = {"collection": plan.into, PROPERTY: str(marker.stamp("new"))}
+    job.run(admin_calls.set_at_once, plan.into, "MODIFYCOLLECTION", stamp)
+
+
+def first_record(job: Job, plan: Plan, old: Collection, words: str) -> Record:
+    is_copied = plan.configset in (None, old.config_name)
+    copied_files = configset.digest(job, old.name) if is_copied else ""
+    return Record(old.name, plan.into, plan.layout, words, copied_files)
+
+
+def what_has_changed(job: Job, wanted: Record, marker: RebuildMarker) -> str:
+    """Why a rebuild cannot go on with the collection of an earlier run. Empty if it can."""
+    definition = definition_of(job, marker.into)
+    is_ours = definition.get(PROPERTY) == str(marker.stamp("new"))
+    if not (is_ours and (found := Record.of(marker.into, definition))):
+        return "it is gone, or was not recorded"
+    if found.layout != wanted.layout:
+        return "it was made with another configset=, shards= or replicas="
+    if found.words != wanted.words:
+        return f"the managed words of {marker.old!r} have changed"
+    # One that has been looked at is wanted as it is.
+    if found.copied_files != wanted.copied_files and marker.phase != "ready":
+        return f"the configset of {marker.old!r} has changed"
+    if found.files != configset.digest(job, marker.into):
+        return "its configset has changed since its documents were indexed"
+    return ""
 
 
 def remove(job: Job, marker: RebuildMarker) -> None:
     """Someone else may have taken the name since, so it has to be stamped as ours, or be empty."""
-    if not (definition := _definition(job, marker.into)):
+    if not (definition := definition_of(job, marker.into)):
         return
     with job.following(marker.into):
         stamp = definition.get(PROPERTY)
-        if stamp == _stamp(marker) or not (stamp or job.run(fingerprint, marker.into)):
+        if stamp == str(marker.stamp("new")) or not (stamp or job.run(fingerprint, marker.into)):
             job.run(admin.delete_collection, marker.into, marker.into)
 
 
-def _stamp(marker: RebuildMarker) -> str:
-    return str(replace(marker, phase="new", owner="", beat=0))
-
-
-def _definition(job: Job, name: str) -> dict[str, Any]:
+def definition_of(job: Job, name: str) -> dict[str, Any]:
     """Empty if there is no such collection."""
     if name not in job.run(admin_calls.run, name, "LIST")["collections"]:
         return {}

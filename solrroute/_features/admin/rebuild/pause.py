@@ -1,4 +1,4 @@
-"""Holds every writer of the old collection, and lets them go on as soon as a node fails.
+"""Holds every writer of the old collection, and lets them go on if a node fails or time is up.
 
 | Step            | Stops                                                                       |
 | --------------- | --------------------------------------------------------------------------- |
@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from solrroute._engine.job import Job
 from solrroute._features.admin.rebuild import cores
 from solrroute._features.admin.rebuild.lease import Lease
+from solrroute._features.admin.rebuild.plan import Plan
 from solrroute._features.admin.rebuild.readiness import failing_node, fingerprint
 from solrroute.errors import ClosedError, SolrRouteError, UnavailableError
 
@@ -36,10 +37,11 @@ class PauseLiftedError(Exception):
 class Pause:
     """Leaving the `with` block lets writes go on, unless `keep` was called."""
 
-    def __init__(self, job: Job, lease: Lease) -> None:
-        self._lease, self._old = lease, lease.marker.old
+    def __init__(self, job: Job, lease: Lease, plan: Plan) -> None:
+        self._lease, self._old, self._plan = lease, lease.marker.old, plan
         self._has_ended, self._lock = False, threading.RLock()
         self._stop_watching: Callable[[], None] = lambda: None
+        self._stop_timing: Callable[[], None] = lambda: None
         self._why_lifted = ""
         self._job = job.until(lambda: bool(self._why_lifted))
         # One that is read-only already has no writers to hold, and has to stay as it is.
@@ -58,6 +60,7 @@ class Pause:
     def __exit__(self, *_: object) -> None:
         self._has_ended = True
         self._stop_watching()
+        self._stop_timing()
         self._lift()
 
     def begin(self) -> None:
@@ -69,6 +72,7 @@ class Pause:
         self._stop_watching = job.repeat("rebuild-pause", _BETWEEN_CHECKS, self._check_nodes)
         with self._step():
             self._began_at, self._is_holding = self._job.now(), True
+            self._stop_timing = job.repeat("rebuild-max-pause", self._plan.max_pause, self._time_up)
             self._lease.write(phase="paused")
             job.sleep(_DRAIN)
             committed = job.run(fingerprint, old)
@@ -85,6 +89,10 @@ class Pause:
             if self._are_leaders_open:
                 self._are_leaders_open = False  # a second reload would break them
                 self._job.run(cores.close_leaders, self._old)
+
+    def check(self) -> None:
+        with self._step():
+            pass
 
     def keep(self) -> None:
         """From here on the name may move, so writes must stay paused whatever happens."""
@@ -111,7 +119,7 @@ class Pause:
                 raise
 
     def _check_nodes(self) -> None:
-        job, names = self._job.until(lambda: self._has_ended), (self._old, self._lease.marker.into)
+        job, names = self._job.until(lambda: self._has_ended), (self._old, self._plan.target)
         try:
             if node := job.run(failing_node, self._old, names):
                 self._stop_watching()
@@ -121,6 +129,15 @@ class Pause:
             self._stop_watching()
             if not self._has_ended:
                 _log.warning("Could not watch over the pause of a rebuild: %s", error)
+
+    def _time_up(self) -> None:
+        self._stop_timing()
+        if not self._is_kept:
+            self._why_lifted = f"it took longer than max_pause, which is {self._plan.max_pause:g} s"
+            try:
+                self._lift()
+            except SolrRouteError as error:  # leaving the `with` block tries again
+                _log.warning("Could not end the pause of a rebuild: %s", error)
 
     def _lift(self) -> None:
         with self._lock:

@@ -8,11 +8,10 @@ from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation, Sleep
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest, quote_name
 from solrroute._engine.task import Await
-from solrroute._engine.tasks.core_reads import WithCurrentState
+from solrroute._engine.tasks.core_reads import CurrentRead, WithCurrentState, on_each_shard
 from solrroute._engine.tasks.nodes import AskOnce
 from solrroute._features.admin.admin_calls import node_urls
 from solrroute._features.admin.rebuild.cores import call_within
-from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._model.collection import Collection, Replica, ReplicaType, Shard
 from solrroute._model.state import refuse_several
 from solrroute.errors import UnavailableError
@@ -101,6 +100,15 @@ def failing_node(context: Context, names: Sequence[str]) -> Operation[str | None
 
 def fingerprint(context: Context) -> Operation[int]:
     """The sum of a hash of every document's version, committed or not."""
+    return sum(each["versionsHash"] for each in (yield from _fingerprints(context)).values())
+
+
+def latest_versions(context: Context) -> Operation[dict[str, int]]:
+    found = yield from _fingerprints(context)
+    return {shard: each["maxVersionEncountered"] for shard, each in found.items()}
+
+
+def _fingerprints(context: Context) -> Operation[dict[str, Any]]:
     query = HandlerRequest("GET", "get", {**READABLE_REPLY, "getFingerprint": 2**63 - 1})
-    responses = yield from ask_each_shard(context, query)
-    return sum(each["fingerprint"]["versionsHash"] for each in responses)
+    yield from context.call(group := on_each_shard(context.name, query, CurrentRead))
+    return {each.shard or "": each.response["fingerprint"] for each in group.answers}

@@ -1,133 +1,157 @@
-"""The steps of a rebuild, and how one that stopped is undone.
+"""`Admin.rebuild` and `Admin.abort_rebuild`."""
 
-| It stopped while the marker said | It left                     | `abort`, as a rerun does  |
-| -------------------------------- | --------------------------- | ------------------------- |
-| `copying`                        | perhaps a new collection    | deletes that              |
-| `paused`, before the name moved  | also the old one read-only  | also lets writes go on    |
-| `paused`, after the name moved   | other aliases, the marker   | moves those, and ends it  |
-"""
-
-import contextlib
 import warnings
-from dataclasses import replace
-from typing import Literal
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 
 from solrroute._engine.job import Job
-from solrroute._engine.lookups import resolve
-from solrroute._features.admin.rebuild import cores, new_collection
-from solrroute._features.admin.rebuild.belongings import Belongings
+from solrroute._features.admin.rebuild import configset as configsets
+from solrroute._features.admin.rebuild import earlier_run, new_collection
 from solrroute._features.admin.rebuild.copier import Copier
-from solrroute._features.admin.rebuild.cutover import cut_over, move_others
-from solrroute._features.admin.rebuild.lease import Lease
-from solrroute._features.admin.rebuild.plan import Plan, RebuildReport
-from solrroute._features.admin.rebuild.readiness import (
-    await_replicas,
-    current_collection,
+from solrroute._features.admin.rebuild.earlier_run import Ending
+from solrroute._features.admin.rebuild.move import Move, for_name
+from solrroute._features.admin.rebuild.plan import (
+    DEFAULT_MAX_PAUSE,
+    Fields,
+    Plan,
+    RebuildReport,
+    Transform,
+    as_names,
 )
-from solrroute._features.comparing.reading import ANY_FIELD, Reader, has_update_log, show_writes
-from solrroute._features.schema.field_lists import matches
+from solrroute._features.admin.rebuild.readiness import current_collection, latest_versions
+from solrroute._features.admin.replicas import types_of
+from solrroute._features.indexing.frames import Table
 from solrroute._model.collection import Collection
 from solrroute._model.rebuild_marker import RebuildMarker
-from solrroute._model.schema import VERSION
 from solrroute._model.state import ignoring_aliases
-from solrroute.errors import CollectionNotFoundError, RebuildError
+from solrroute.errors import RebuildError
+
+_Documents = Iterable[Fields] | AsyncIterable[Fields]
 
 
-def rebuild(job: Job, plan: Plan) -> RebuildReport:
-    job = _for_name(job, plan.name)
-    with job.following(plan.name, plan.into):
-        was_cut_short = _end_earlier_run(job, plan.name) == "finished"
-        if (old := job.run(current_collection, plan.name)).name == plan.into:
-            return _report_of_earlier_run(job, plan, was_cut_short)
+def rebuild(
+    job: Job,
+    /,
+    name: str,
+    into: str,
+    *,
+    configset: str | None = None,
+    shards: int | None = None,
+    replicas: int | None = None,
+    transform: Transform | None = None,
+    documents: _Documents | Table | None = None,
+    fetch: Callable[[list[str]], _Documents | Awaitable[_Documents]] | None = None,
+    drop: str | Iterable[str] = (),
+    min_ratio: float = 0.9,
+    rules_checked: bool = False,
+    switch: bool = True,
+    max_pause: float = DEFAULT_MAX_PAUSE,
+    progress: bool = False,
+) -> RebuildReport:
+    """Make a new collection, fill it, catch up with writes, check it, and move `name` to it.
+
+    Searches go on throughout, and writes wait out a short pause. The old collection is kept for
+    `rollback`. After an error or a crash it goes on serving: run this again, which goes on with
+    what it has copied, or call `abort_rebuild`. Under asyncio it runs on a thread, and so do
+    `transform`, `documents` and `fetch`, unless they are asynchronous.
+
+    Args:
+        name: An alias or a collection. Afterwards it is an alias of `into`.
+        into: The name of the new collection.
+        configset: By default a copy of the old collection's. `shards` and `replicas` are by
+            default as they were.
+        transform: Gets each document, and returns what to store, or None to leave it out.
+        documents: What to fill it with, in place of the old collection's documents.
+        fetch: Gets ids that changed meanwhile, and returns their present documents. By default
+            they are read from the old collection.
+        drop: Fields or globs that may be lost. They are neither copied nor compared.
+        min_ratio: With fewer than this share of the old documents, the name does not move.
+        rules_checked: Your word that `into` has the old collection's security rules, for when
+            Solr does not show them.
+        switch: False stops once `into` is whole. The same call with True goes on from there.
+        max_pause: Seconds for which writes may be held. Past that they go on, and it tries again.
+        progress: Whether to show the phase, the rate and the time left on standard error.
+    """
+    plan = Plan(
+        name=name,
+        into=into,
+        configset=configset,
+        shards=shards,
+        replicas=replicas,
+        transform=transform,
+        documents=documents,
+        fetch=fetch,
+        drop=as_names(drop),
+        min_ratio=min_ratio,
+        rules_checked=rules_checked,
+        switch=switch,
+        max_pause=max_pause,
+    )
+    with for_name(job, name).showing(progress) as job, job.following(name, into):
+        ending = earlier_run.end(job, name, lambda marker: _is_continued(job, plan, marker))
+        if (old := job.run(current_collection, name)).name == into:
+            return _report_of_earlier_run(job, plan, ending is Ending.FINISHED)
         with job.following(old.name, ignoring_aliases(old.name)):
-            new_collection.check(job, plan, old)
-            return _replace(job, plan, old)
+            new_collection.check(job, plan, old, is_begun=ending is Ending.KEPT)
+            return _replace(job, plan, old, is_begun=ending is Ending.KEPT)
 
 
-def _for_name(job: Job, name: str) -> Job:
-    """Without the client's options that are meant for other writes, or for another collection."""
-    job = job.with_options(always_commit=None)
-    if name == job.context.name_or_none:
-        return job
-    return job.with_options(unique_key=None, search_handler=None, use_qt_param=None)
+def abort_rebuild(job: Job, /, name: str) -> bool:
+    """Undo a rebuild that has stopped: let writes go on, and delete its new collection.
+
+    It also undoes a rollback that has stopped, and then deletes nothing. It returns True once every
+    replica takes writes and, if it is NRT, agrees with its leader. It raises if that takes longer
+    than the time-out. It returns False if there is nothing to undo, as when the name has moved.
+    """
+    return earlier_run.end(for_name(job, name), name, lambda _: False) is Ending.UNDONE
 
 
-def _replace(job: Job, plan: Plan, old: Collection) -> RebuildReport:
-    def step(phase: str, done: int = 0, total: int | None = None) -> None:
-        job.show(phase, done, total)
-        lease.check()
-
-    belongings = Belongings(job, plan, old.name)
-    if not old.read_only:  # the pause will need this, so the copy is not made in vain
-        job.run(cores.await_answers, old.name, cores.Answer.WRITABLE)
-    show_writes(job, old.name)
-    reads_old = plan.documents is None or plan.fetch is None
-    reader = Reader(job, old.name, plan.drop if reads_old else ANY_FIELD)
-    _check_old(job, plan, reader)
-    with Lease(job, marker := RebuildMarker(plan.name, old.name, plan.into)) as lease:
-        if replace(lease.marker, owner="", beat=0) != marker:
-            raise RebuildError(f"Another rebuild of {plan.name!r} came between. Run it again.")
-        step("creating")
-        new_collection.create(job, plan, old, marker)
-        belongings.give_before_filling()
-        with contextlib.closing(Copier(job, plan, reader, step)) as copier:
-            copier.fill()
-            job.run(await_replicas, plan.into, is_idle=True)
-            paused = cut_over(job, copier, belongings, lease)
-    return RebuildReport(copier.copied, copier.caught_up, copier.deleted, paused, copier.verified)
+def _is_continued(job: Job, plan: Plan, marker: RebuildMarker) -> bool:
+    if (marker.name, marker.into) == (plan.name, plan.into):
+        return not earlier_run.is_rollback(job, marker)
+    if marker.phase == "ready":
+        raise _not_as_looked_at(marker, "this call names another")
+    return False
 
 
-def _check_old(job: Job, plan: Plan, old: Reader) -> None:
-    schema = old.layout.known_schema
-    if not ((version := schema.field(VERSION)) and version.kind == "long"):
-        raise RebuildError(
-            f"A rebuild finds changes by {VERSION}, which is no long in {old.name!r}. Copy it "
-            "with a reindexable scan while nothing writes to it."
-        )
-    if not job.run(has_update_log, old.name):
-        raise RebuildError(
-            f"{old.name!r} has no update log, so a rebuild could not tell that it has every "
-            "write. Copy it with a reindexable scan while nothing writes to it."
-        )
-    if matches(old.layout.key, plan.drop):
-        raise RebuildError(f"drop= includes {old.layout.key!r}, which holds the ids.")
+def _replace(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> RebuildReport:
+    def note_files() -> None:
+        record.files = configsets.digest(job, plan.into)
+        record.save(job)
+
+    def note_switch(copier: Copier) -> None:
+        record.latest = job.run(latest_versions, plan.into)
+        record.note_left_out(job, copier.ledger.count_left_out(), copier.ledger.left_out())
+        record.save(job)
+
+    move = Move(job, plan, old)
+    record = new_collection.first_record(job, plan, old, move.belongings.digest_of_words)
+    record.had_transform = plan.transform is not None
+    record.old_replicas = dict(types_of(old.active_shards[0].replicas))
+    with move.leased():
+        marker = earlier_run.marker_of(job, old.name) or move.marker
+        if is_begun and (change := new_collection.what_has_changed(job, record, marker)):
+            if marker.phase == "ready":
+                raise _not_as_looked_at(marker, change)
+            new_collection.remove(job, marker)
+            new_collection.check(job, plan, old, is_begun=(is_begun := False))
+        if not is_begun:
+            move.step("creating")
+            new_collection.create(job, plan, old, move.marker)
+        move.belongings.give_before_filling()
+        note_files()
+        return move.carry_out(is_empty=not is_begun, note_files=note_files, note_switch=note_switch)
 
 
-def abort(job: Job, name: str) -> bool:
-    """Returns whether there was something to undo."""
-    return _end_earlier_run(_for_name(job, name), name) == "undone"
-
-
-def _end_earlier_run(job: Job, name: str) -> Literal["none", "finished", "undone"]:
-    with job.following(name):
-        if not (marker := _marker_of(job, job.run(current_collection, name).name)):
-            return "none"
-        with job.following(ignoring_aliases(marker.old)):
-            with contextlib.suppress(CollectionNotFoundError):
-                job.run(resolve, ignoring_aliases(marker.old))
-            if not ((marker := _marker_of(job, marker.old)) and marker.is_unfinished):
-                return "none"
-            with Lease(job, marker) as lease:
-                job.run(current_collection, name)  # a dead process may have moved it meanwhile
-                if job.context.cluster.state.members(marker.name) == (marker.into,):
-                    move_others(job, marker)
-                    lease.write(phase="replaced", owner="")
-                    return "finished"
-                lease.end_pause()
-                if not job.context.cluster.state.collections[marker.old].read_only:
-                    job.run(cores.await_whole, marker.old)
-                new_collection.remove(job, marker)
-                lease.remove()
-    return "undone"
-
-
-def _marker_of(job: Job, collection: str) -> RebuildMarker | None:
-    text = job.context.cluster.state.rebuild_markers.get(collection)
-    return RebuildMarker.parse(text) if text else None
+def _not_as_looked_at(marker: RebuildMarker, why: str) -> RebuildError:
+    return RebuildError(
+        f"{marker.into!r} is waiting for the switch, but {why}. To begin anew, first call "
+        f"admin.abort_rebuild({marker.name!r}), which deletes it."
+    )
 
 
 def _report_of_earlier_run(job: Job, plan: Plan, was_cut_short: bool) -> RebuildReport:
-    if not ((marker := _marker_of(job, plan.into)) and marker.into == plan.into):
+    marker = earlier_run.marker_of(job, plan.into)
+    if not (marker and marker.into == plan.into and marker.phase == "new"):
         raise RebuildError(f"{plan.name!r} is {plan.into!r} already. Name a new collection.")
     done = f"An earlier run has rebuilt {plan.name!r} into {plan.into!r}"
     new_collection.check_is_as_planned(job, plan, marker)
