@@ -8,6 +8,7 @@ from solrroute._client.handle import Stats
 from solrroute._client.solr import Cluster, Solr, connect
 from solrroute._engine.drivers.observing import CallObserver
 from solrroute._features.admin.admin import Admin
+from solrroute._features.admin.on_call.problems import Problem
 from solrroute._features.admin.rebuild.plan import RebuildReport
 from solrroute._features.comparing.comparison import Difference
 from solrroute._features.comparing.findings import Diff
@@ -66,6 +67,7 @@ __all__ = [
     "Outcome",
     "OutcomeUnknownError",
     "Page",
+    "Problem",
     "RebuildError",
     "RebuildReport",
     "RejectedError",

@@ -50,6 +50,7 @@ class SolrRouteError(SolrError):
         not_applied: After a write, the ids that are not stored, and so are safe to send again.
         unknown: After a write, the ids that may or may not be stored.
         report: The indexer's `Report`, if this error stopped one.
+        problems: The `Problem` of each thing that is wrong, if the cluster's health is the cause.
     """
 
     attempts: tuple[AttemptRecord, ...] = ()
@@ -58,6 +59,7 @@ class SolrRouteError(SolrError):
     not_applied: tuple[Any, ...] = ()
     unknown: tuple[Any, ...] = ()
     report: Any = None
+    problems: tuple[Any, ...] = ()
 
 
 E = TypeVar("E", bound=SolrRouteError)

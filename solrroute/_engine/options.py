@@ -1,7 +1,8 @@
 """A client's options: their names, defaults and checks."""
 
 import json
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any, TypedDict, cast
 
@@ -11,9 +12,14 @@ import requests
 from solrroute._net.http.body import MAX_REPLY_BYTES
 from solrroute._net.http.credentials import Certificate, Credentials, FilePath
 from solrroute._pysolr_types import Results
-from solrroute.errors import check_above_zero
+from solrroute.errors import ConfigurationError, check_above_zero
 
 DEFAULT_TIMEOUT = 60.0
+
+_RULE = re.compile(
+    r"replica\.(type:(?i:NRT|TLOG|PULL)|leader:(true|false)|location:(local|https?://\S+)|base:(random|stable\S*))"
+    r"|node\.sysprop:sysprop\.[^=\s]+(=.+)?"
+)
 
 Timeout = float | tuple[float | None, float | None] | None
 
@@ -33,6 +39,7 @@ class OptionFields:
             `(connect, read)` pair counts as its sum.
         sticky: Whether to keep searches on `active_node`, and not spread them.
         hedge: Whether a late search or get may be sent a second time, to other replicas.
+        prefer: Rules of Solr's `shards.preference`, for the replicas that searches go to.
         unique_key: The name of the id field. By default Solr is asked for it once.
         auth: `(user, password)`, or any auth object of the requests library.
         token: A bearer token, or a function that is asked for one at each request.
@@ -51,6 +58,7 @@ class OptionFields:
     timeout: Timeout = DEFAULT_TIMEOUT
     sticky: bool = False
     hedge: bool = True
+    prefer: str | Sequence[str] = ()
     unique_key: str | None = None
     auth: Any = None
     token: str | Callable[[], str] | None = None
@@ -72,6 +80,7 @@ class OptionKeywords(TypedDict, total=False):
     timeout: Timeout
     sticky: bool
     hedge: bool
+    prefer: str | Sequence[str]
     unique_key: str | None
     auth: Any
     token: str | Callable[[], str] | None
@@ -96,6 +105,7 @@ class Options(OptionFields):
     """Checked and frozen."""
 
     credentials: Credentials
+    rules: tuple[str, ...]  # those of `prefer`
     seconds: float | None
     connect_timeout: float | None
 
@@ -117,6 +127,7 @@ class Options(OptionFields):
         credentials = Credentials(*(getattr(self, each.name) for each in fields(Credentials)))
         seconds = None if read is None else (connect or 0) + read
         vars(self).update(credentials=credentials, seconds=seconds, connect_timeout=connect)
+        vars(self).update(rules=_checked_rules(self.prefer))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("Options are frozen.")
@@ -133,3 +144,16 @@ class Options(OptionFields):
         if type(self.decoder) is _StockDecoder:
             return parsed or orjson.loads(body)
         return self.decoder.decode(body.decode(errors="replace"))
+
+
+def _checked_rules(prefer: str | Sequence[str] | None) -> tuple[str, ...]:
+    given = [prefer] if isinstance(prefer, str) else prefer or ()
+    rules = tuple(rule.strip() for each in given for rule in str(each).split(","))
+    for rule in rules:
+        if not _RULE.fullmatch(rule) or (rule.startswith("replica.base") and rule != rules[-1]):
+            raise ConfigurationError(
+                f"prefer cannot have {rule!r} there. Its rules are such as replica.type:PULL, "
+                "replica.location:http://solr1, replica.leader:false, "
+                "node.sysprop:sysprop.zone=east and, as the last, replica.base:stable."
+            )
+    return rules

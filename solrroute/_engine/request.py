@@ -1,6 +1,6 @@
 """A request to a handler, before it is known which node or core will get it."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Self
@@ -58,6 +58,7 @@ class HandlerRequest:
         any_reply: The handler is not known to answer with one of Solr's usual responses.
         in_parts: The reply may be too large to wait for, or to hold.
         max_bytes: A larger reply is dropped, and counts as a 413.
+        zones: For each `node.sysprop` rule of its `shards.preference`, the nodes that meet it.
     """
 
     method: str
@@ -70,6 +71,7 @@ class HandlerRequest:
     any_reply: bool = False
     in_parts: bool = False
     max_bytes: int | None = None
+    zones: Mapping[str, Container[str]] | None = None
 
     @property
     def can_be_form(self) -> bool:

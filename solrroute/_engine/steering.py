@@ -45,9 +45,21 @@ def pick_node(nodes: Sequence[str], favourite: str | None, inputs: PlanInput) ->
     return min(shuffled, key=order)
 
 
-def rank(replica: Replica, preference: str) -> list[bool]:
+def rank(replica: Replica, preference: str, query: HandlerRequest) -> list[bool]:
     """Lower is better. Rules that only the coordinator can evaluate rank all replicas alike."""
-    return [not _matches(replica, rule.strip()) for rule in preference.split(",")]
+    return [not _matches(replica, rule.strip(), query) for rule in preference.split(",")]
+
+
+def preferred(
+    replicas: Sequence[Replica], preference: str, query: HandlerRequest, inputs: PlanInput
+) -> list[Replica]:
+    """The best by the rules, among those that are healthy and have not failed the task."""
+    healthy = healthiest(replicas, inputs)
+    choices = [r for r in healthy if r.base_url not in inputs.history.tried] or list(healthy)
+    if not preference:
+        return choices
+    best = min(rank(replica, preference, query) for replica in choices)
+    return [replica for replica in choices if rank(replica, preference, query) == best]
 
 
 def in_stable_order(
@@ -67,14 +79,16 @@ def steering_rules(
     replicas = list(choices)
     inputs.random.shuffle(replicas)  # the order is a ranking, so ties must not always fall one way
     replicas = in_stable_order(replicas, preference, query) or replicas
-    replicas.sort(key=lambda replica: rank(replica, preference))
+    replicas.sort(key=lambda replica: rank(replica, preference, query))
     # A rule for a core leaves every other shard to the caller's rules. In one for a node, the slash
     # keeps "node1" from matching "node10".
     urls = dict.fromkeys(r.url if preference else f"{r.base_url}/" for r in replicas)
     return [f"replica.location:{url}" for url in urls]
 
 
-def _matches(replica: Replica, rule: str) -> bool:
+def _matches(replica: Replica, rule: str, query: HandlerRequest) -> bool:
+    if query.zones and rule in query.zones:
+        return replica.base_url in query.zones[rule]
     name, _, value = rule.partition(":")
     if name == "replica.type":
         return replica.type.upper() == value.upper()

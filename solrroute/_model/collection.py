@@ -1,12 +1,15 @@
 """Collections, shards and replicas."""
 
+import dataclasses
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from typing import Self
+
+from immutabledict import immutabledict
 
 from solrroute._model.hashing import HashRange, hash_key, hash_keys, hash_whole
 
@@ -181,6 +184,7 @@ class Collection:
         auto_add_replicas: Solr's `autoAddReplicas`, a setting of versions before 9.
         config_name: The name of its configset.
         read_only: Whether it has been set to refuse updates.
+        replica_counts: How many replicas of each type a shard was asked to have.
         replaced_by: If a rebuild or a rollback has put it out of service, the collection that took
             its place.
         replaced_at: When that was.
@@ -194,6 +198,7 @@ class Collection:
     auto_add_replicas: bool | None = None
     config_name: str | None = None
     read_only: bool | None = None
+    replica_counts: Mapping[ReplicaType, int] = dataclasses.field(default_factory=immutabledict)
     replaced_by: str | None = None
     replaced_at: datetime | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import orjson
+from immutabledict import immutabledict
 
 from solrroute._model.collection import (
     Collection,
@@ -108,6 +109,7 @@ def parse_collection(
             auto_add_replicas=_flag(definition.get("autoAddReplicas")),
             config_name=_optional_text(definition.get("configName")),
             read_only=_flag(definition.get("readOnly")),
+            replica_counts=_replica_counts(definition),
             **_replacement(name, definition),
         )
 
@@ -117,6 +119,12 @@ def base_url_of(node_name: str, url_scheme: str) -> str:
     host, colon, rest = node_name.partition(":")
     port, _, context = rest.partition("_")
     return f"{url_scheme}://{host}{colon}{port}/{unquote(context)}".rstrip("/")
+
+
+def _replica_counts(definition: Json) -> Mapping[ReplicaType, int]:
+    named = {"nrtReplicas": definition.get("replicationFactor"), **definition}
+    counts = {kind: _number(named.get(f"{kind.lower()}Replicas")) for kind in ReplicaType}
+    return immutabledict({kind: count for kind, count in counts.items() if count})
 
 
 def _replacement(name: str, definition: Json) -> dict[str, Any]:

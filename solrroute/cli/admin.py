@@ -1,5 +1,6 @@
-"""`solrroute create`, `delete`, `alias`, `rebuild` and `rollback`."""
+"""`solrroute create`, `delete`, `alias`, `rebuild`, `rollback` and `configset`."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -7,14 +8,16 @@ import typer
 
 from solrroute import Cluster, RebuildError, RebuildReport, RejectedError
 from solrroute.cli.arguments import (
+    AsJson,
     CollectionName,
     Params,
     Source,
     Timeout,
+    Yes,
     key_values,
     open_cluster,
 )
-from solrroute.cli.output import note, printable, say
+from solrroute.cli.output import confirm, note, print_json, say
 
 Configset = Annotated[str | None, typer.Option(help="The name of a configset in the cluster.")]
 Upload = Annotated[
@@ -69,7 +72,7 @@ def create(
 def delete(
     source: Source,
     collection: Annotated[str, typer.Argument(help="A collection, and not an alias.")],
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     timeout: Timeout = 180,
 ) -> None:
     """Delete a collection with all its documents.
@@ -86,10 +89,7 @@ def delete(
                 f"This is the old collection {collection}, which the alias of that name hides. "
                 f"The alias stays, and so does {', '.join(live)}."
             )
-        if not yes:
-            typer.confirm(
-                f"Delete {printable(collection)} and all its documents?", abort=True, err=True
-            )
+        confirm(f"Delete {collection} and all its documents?", yes)
         cluster.admin.delete_collection(collection)
     say(f"Deleted {collection}")
 
@@ -199,6 +199,49 @@ def rollback(
             progress=True,
         )
         _tell(cluster, collection, cluster.collection(collection).name, done)
+
+
+class ConfigsetAction(StrEnum):
+    list = "list"
+    download = "download"
+    upload = "upload"
+    delete = "delete"
+
+
+def configset(
+    source: Source,
+    action: Annotated[ConfigsetAction, typer.Argument()] = ConfigsetAction.list,
+    name: Annotated[str | None, typer.Argument(help="The configset.")] = None,
+    folder: Annotated[Path | None, typer.Argument(help="For download and upload.")] = None,
+    overwrite: Overwrite = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+    timeout: Timeout = 180,
+) -> None:
+    """List, download, upload or delete configsets.
+
+    Example: solrroute configset zk1:2181/solr download books_v1 conf
+    """
+    needs = {"list": "no name", "delete": "a name"}.get(action, "a name and a folder")
+    if (bool(name), bool(folder)) != (action != "list", "folder" in needs):
+        raise typer.BadParameter(f"{action} takes {needs}")
+    with open_cluster(source, timeout) as cluster:
+        if not name:
+            names = cluster.admin.configsets()
+            for line in () if as_json else names:
+                say(line)
+            if as_json:
+                print_json(names)
+        elif not folder:
+            confirm(f"Delete the configset {name}?", yes)
+            cluster.admin.delete_configset(name)
+            say(f"Deleted the configset {name}")
+        elif action == "download":
+            cluster.admin.download_configset(name, folder)
+            say(f"Saved {name} in {folder}")
+        else:
+            cluster.admin.upload_configset(name, folder, overwrite=overwrite)
+            say(f"Uploaded {name}")
 
 
 def _tell(cluster: Cluster, name: str, into: str, done: RebuildReport) -> None:

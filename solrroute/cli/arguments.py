@@ -23,6 +23,7 @@ Params = Annotated[
     typer.Option("--param", "-p", metavar="NAME=VALUE", help="Any other parameter for Solr."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 Timeout = Annotated[float, typer.Option(min=0.001, help="Seconds to wait for an answer.")]
 Files = Annotated[
     list[Path],

@@ -1,5 +1,6 @@
 """`solrroute doctor`."""
 
+import contextlib
 import socket
 import ssl
 import statistics
@@ -90,11 +91,18 @@ def _checks(
             except SolrRouteError as error:
                 yield Check(f"collection {name}", str(error), "Check the name, or create it.")
                 continue
-            yield from pool.map(partial(_check_leader, cluster, name), shards)
+            yield from pool.map(
+                partial(_check_leader, cluster, name), [s for s in shards if s.leader]
+            )
             cores |= {r.base_url: r.core for shard in shards for r in shard.usable_replicas}
         if len(cores) > 1:
             times = pool.map(partial(_time_query, cluster), cores, cores.values())
             yield from _check_speeds(dict(zip(cores, times, strict=True)))
+    with contextlib.suppress(CollectionNotFoundError):  # which has been said above
+        problems = cluster.admin.problems(collection)
+        yield from (Check(each.kind, remedy=each.message) for each in problems)
+        if not problems:
+            yield Check("shards, replicas and names")
 
 
 def _check_port(timeout: float, member: str) -> Check:
@@ -126,9 +134,7 @@ def _check_state(cluster: Cluster, prefix: str) -> Check:
 
 def _check_leader(cluster: Cluster, collection: str, shard: Shard) -> Check:
     what = f"leader of {collection}/{shard.name}"
-    if shard.leader is None:
-        nodes = ", ".join(replica.node_name for replica in shard.replicas)
-        return Check(what, "There is none.", f"Wait for an election, or start one of: {nodes}.")
+    assert shard.leader
     return _check_solr(cluster, what, shard.leader.base_url, shard.leader.core)
 
 

@@ -3,6 +3,7 @@
 import json
 
 import orjson
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -27,6 +28,11 @@ def say(text: object, style: str | None = None) -> None:
 def note(text: object) -> None:
     """A line for the person, apart from the output that a program reads."""
     errors.print(printable(text), soft_wrap=True)
+
+
+def confirm(question: str, is_answered: bool) -> None:
+    if not is_answered:
+        typer.confirm(printable(question), abort=True, err=True)
 
 
 def print_json(value: object) -> None:

@@ -12,7 +12,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from solrroute import Cluster, ClusterState, SolrRouteError, events
+from solrroute import Cluster, ClusterState, Collection, Shard, SolrRouteError, events
 from solrroute.cli.arguments import (
     DEFAULT_TIMEOUT,
     AnyCollection,
@@ -23,7 +23,7 @@ from solrroute.cli.arguments import (
     open_cluster,
 )
 from solrroute.cli.output import console, describe, note, print_json, printable
-from solrroute.cli.status import tree
+from solrroute.cli.status import Health, tree
 
 _LOG_LINES = 10
 _POLL_INTERVAL = 0.5  # seconds between checks for new collections
@@ -94,4 +94,15 @@ class Screen:
 
     def render(self, state: ClusterState) -> Group:
         log = self._log or [Text("No events yet. Press Ctrl-C to stop.", "dim")]
-        return Group(*log, Text(), tree(state, list(state.collections.values())))
+        return Group(
+            *log, Text(), tree(state, list(state.collections.values()), _as_the_state_shows)
+        )
+
+
+def _as_the_state_shows(collection: Collection, shard: Shard | None) -> Health:
+    """The screen follows each change at once, so it asks no node."""
+    shards = [shard] if shard else collection.active_shards
+    if any(each.leader is None for each in shards):
+        return Health.down
+    is_whole = all(each.usable_replicas == each.replicas for each in shards)
+    return Health.healthy if is_whole else Health.degraded

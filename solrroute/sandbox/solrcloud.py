@@ -47,6 +47,7 @@ class Sandbox(ServerGroup):
         relayed: Put a relay before each node, which its `slow_down` and `stall` need.
         session_timeout: Seconds until ZooKeeper gives up on a dead or frozen Solr node.
         java_options: Flags for each Solr's JVM, in place of ones that favour a quick start.
+        zones: A value of the system property `zone` for each node, to try the option `prefer` with.
 
     Attributes:
         nodes: The Solr servers. Each has `url`, `kill`, `stop`, `freeze`, `slow_down`, `stall`,
@@ -65,11 +66,15 @@ class Sandbox(ServerGroup):
         relayed: bool = False,
         session_timeout: float = 15,
         java_options: Sequence[str] = QUICK_JVM,
+        zones: Sequence[str] = (),
     ) -> None:
         def start() -> None:
             self._start_zookeepers(zookeepers)
-            self._start_nodes(nodes, session_timeout, java_options, relayed)
+            own = [[f"-Dzone={zone}"] for zone in zones] or [[]] * nodes
+            self._start_nodes([[*java_options, *each] for each in own], session_timeout, relayed)
 
+        if zones and len(zones) != nodes:
+            raise SandboxError(f"Give a zone for each of the {nodes} nodes.")
         if secure and relayed:
             raise SandboxError("A relay cannot read requests under TLS. Choose secure or relayed.")
         self._install, self._workspace = find_solr(version, solr_dir), SecuredWorkspace(secure)
@@ -83,6 +88,11 @@ class Sandbox(ServerGroup):
     def solr_dir(self) -> Path:
         """The folder of the Solr that is running."""
         return self._install.folder
+
+    @property
+    def shared_folder(self) -> Path:
+        """A folder that every node may read and write, as backups need."""
+        return self._workspace.folder / "shared"
 
     @property
     def source(self) -> str:
@@ -183,12 +193,17 @@ class Sandbox(ServerGroup):
                 zk.create("/clusterprops.json", b'{"urlScheme": "https"}')
 
     def _start_nodes(
-        self, count: int, session_timeout: float, java_options: Sequence[str], relayed: bool
+        self, java_options: Sequence[Sequence[str]], session_timeout: float, relayed: bool
     ) -> None:
         hosts = ",".join(f"{HOST}:{zk.port}" for zk in self.zookeepers)
         flags = [f"-DzkHost={hosts}{_CHROOT}", f"-DzkClientTimeout={session_timeout * 1000:.0f}"]
-        how = self._install, [*java_options, *flags]
-        for number in range(1, count + 1):
+        self.shared_folder.mkdir()
+        # Solr 10 has another name for it.
+        flags += [
+            f"-Dsolr.{name}={self.shared_folder}" for name in ("allowPaths", "security.allow.paths")
+        ]
+        for number, options in enumerate(java_options, 1):
+            how = self._install, [*options, *flags]
             self.nodes.append(SolrNode(self._workspace, f"solr{number}", *how, relayed=relayed))
         start_all(self.nodes)
 

@@ -19,7 +19,12 @@ def solr_cloud_options(request):
         "-XX:-BytecodeVerificationRemote",
     )  # starts sooner
     java_options = [*QUICK_JVM, *unverified, "-Xms256m", "-Dsolr.modules=extraction,sql"]
-    return {"version": request.param, "session_timeout": 6, "java_options": java_options}
+    return {
+        "version": request.param,
+        "session_timeout": 6,
+        "java_options": java_options,
+        "zones": "aab",
+    }
 
 
 @pytest.fixture(scope="session", autouse=True)

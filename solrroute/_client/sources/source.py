@@ -28,14 +28,17 @@ class Interests:
 
         def release() -> None:
             self._names.pop(holder, None)
-            if name not in self.names():
+            if not self._has(name):
                 self._tell_source()
 
-        holder, is_new = name if for_good else object(), name not in self.names()
+        holder, is_new = name if for_good else object(), not self._has(name)
         self._names[holder] = name
         if is_new:
             self._tell_source()
         return release
+
+    def _has(self, name: str) -> bool:
+        return name in self._names.copy().values()
 
     def _tell_source(self) -> None:
         if listener := self.listeners.get(os.getpid()):

@@ -13,7 +13,7 @@ from solrroute._engine.steering import (
     healthiest,
     in_stable_order,
     pick_node,
-    rank,
+    preferred,
     steering_rules,
 )
 from solrroute._engine.task import Attempt, Blocked, Plan, PlanInput, Task
@@ -85,7 +85,7 @@ class Read(Task):
         nodes = nodes or _nodes([shard.replicas for c in collections for shard in c.active_shards])
         if not nodes:
             return Blocked.because(f"{self.name!r} has no replicas.")
-        node = self._pick_node(nodes, collections, inputs)
+        node = self._pick_node(self._preferred_nodes(shards, inputs) or nodes, collections, inputs)
         depends_on = nodes
         if query.param("distrib").lower() == "false":
             depends_on = (node,)
@@ -143,6 +143,12 @@ class Read(Task):
             for shard in shards
         )
 
+    def _preferred_nodes(self, shards: Sequence[Shard], inputs: PlanInput) -> Sequence[str]:
+        """Solr holds a `node.sysprop` rule against the coordinator, so that has to meet it too."""
+        preference = self.query.param("shards.preference")
+        replicas = [r for shard in shards for r in self._replicas(shard)] if preference else ()
+        return _nodes([preferred(replicas, preference, self.query, inputs)]) if replicas else ()
+
     @property
     def _is_hidden(self) -> bool:
         """Whether an alias may have taken its collection's name, so that only a core will do."""
@@ -173,13 +179,12 @@ class Read(Task):
     ) -> Attempt:
         """A core answers for its own shard, ignoring `shards.preference`, so we apply that here."""
         preference = self._preference(inputs)
-        choices = healthy = healthiest(replicas, inputs)
-        choices = [r for r in choices if r.base_url not in inputs.history.tried] or choices
-        if preference:
-            best = min(rank(replica, preference) for replica in choices)
-            choices = [replica for replica in choices if rank(replica, preference) == best]
-            if not self._sticky and (stable := in_stable_order(choices, preference, query)):
-                choices = stable[:1]
+        healthy, choices = (
+            healthiest(replicas, inputs),
+            preferred(replicas, preference, query, inputs),
+        )
+        if preference and not self._sticky:
+            choices = in_stable_order(choices, preference, query)[:1] or choices
         node = self._pick_node([replica.base_url for replica in choices], [collection], inputs)
         chosen = inputs.random.choice([replica for replica in choices if replica.base_url == node])
         # Some requests fan out even so: grouping, `shortCircuit=false`, `shards=`.

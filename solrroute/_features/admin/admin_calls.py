@@ -31,7 +31,7 @@ ID_IS_TAKEN = "same requestid already exists"
 
 # A second one of these changes nothing.
 _HARMLESS = (
-    "LIST",
+    "LIST",  # and all that begin so
     "CLUSTERSTATUS",
     "COLSTATUS",
     "OVERSEERSTATUS",

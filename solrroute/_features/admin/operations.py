@@ -94,8 +94,16 @@ def configset_request(action: str, **params: Any) -> HandlerRequest:
     return replace(request_for(action, params), handler="admin/configs")
 
 
-def configset_names(context: Context) -> Operation[list[str]]:
-    return list((yield from to_any_node(context, configset_request("LIST")))["configSets"])
+def configsets(context: Context, /) -> Operation[list[str]]:
+    """The names of the cluster's configsets, in order."""
+    return sorted((yield from to_any_node(context, configset_request("LIST")))["configSets"])
+
+
+def delete_configset(context: Context, /, name: str) -> Operation[None]:
+    """Delete a configset. Solr refuses while a collection uses it."""
+    if name not in (yield from configsets(context)):
+        raise RejectedError(f"There is no configset {name!r}.", 404)
+    yield from to_any_node(context, configset_request("DELETE", name=name))
 
 
 def store_configset(context: Context, name: str, archive: bytes) -> Operation[None]:
@@ -114,7 +122,7 @@ def upload_configset(
     yield (packing := RunBlocking(lambda: packed(path)))
     context = context.with_new_deadline()
     # Checked here, since Solr would also refuse the second copy of an upload whose reply was lost.
-    if not overwrite and name in (yield from configset_names(context)):
+    if not overwrite and name in (yield from configsets(context)):
         raise RejectedError(
             f"The configset {name!r} already exists. To replace it, ask to overwrite.", 400
         )

@@ -8,16 +8,16 @@ from typing import Any
 from solrroute._engine.job import Job
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation
-from solrroute._engine.request import READABLE_REPLY, HandlerRequest, quote_name
+from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.tasks.nodes import AskOnce
 from solrroute._features.admin import admin_calls
+from solrroute._features.admin.asking import NODE_ANSWERS_WITHIN, ask_within, to_core
 from solrroute._features.admin.operations import await_collection
 from solrroute._model.collection import Collection, Replica, Shard
 from solrroute._model.state import Snapshot, ignoring_aliases
 from solrroute.errors import UnavailableError
 
 _BETWEEN_LOOKS, _BETWEEN_QUESTIONS = 0.1, 2.0  # seconds
-_DETAILS = {**READABLE_REPLY, "command": "details"}
 
 
 def now_of(job: Job, collection: str) -> Collection:
@@ -30,23 +30,32 @@ def types_of(replicas: Iterable[Replica]) -> Counter[str]:
     return Counter(str(replica.type) for replica in replicas)
 
 
-def add_missing(job: Job, collection: str, wanted: Mapping[str, int]) -> None:
-    """Until each shard has so many replicas of each type, and the new ones serve."""
+def lacking(shard: Shard, wanted: Mapping[Any, int]) -> list[str]:
+    """A type for each replica that it lacks. One of another type makes up for one."""
+    count = sum(wanted.values()) - len(shard.replicas)
+    return list((Counter(wanted) - types_of(shard.replicas)).elements())[: max(count, 0)]
+
+
+def add_missing(job: Job, collection: str, wanted: Mapping[Any, int]) -> None:
+    """Until each shard that has a leader has so many replicas of each type, and they serve."""
     with job.following(ignoring_aliases(collection)):
-        shards = now_of(job, collection).active_shards
-        lacking = [
-            (shard.name, kind)
-            for shard in shards
-            for kind in (Counter(wanted) - types_of(shard.replicas)).elements()
-        ]
+        shards = [shard for shard in now_of(job, collection).active_shards if shard.leader]
+        missing = [(shard.name, kind) for shard in shards for kind in lacking(shard, wanted)]
         cores = []
-        for done, (shard, kind) in enumerate(lacking):
-            job.show("adding replicas", done, len(lacking))
+        for done, (shard, kind) in enumerate(missing):
+            job.show("adding replicas", done, len(missing))
             cores.append(add(job, collection, shard, kind))
         await_serving(job, collection, cores)
 
 
-def add(job: Job, collection: str, shard: str, kind: str, avoided: Several[str] = ()) -> str:
+def add(
+    job: Job,
+    collection: str,
+    shard: str,
+    kind: str,
+    avoided: Several[str] = (),
+    core: str | None = None,
+) -> str:
     """Solr chooses among the nodes that have the fewest of this shard. Returns the core's name."""
 
     def replicas(state: Snapshot) -> tuple[Replica, ...]:
@@ -57,14 +66,22 @@ def add(job: Job, collection: str, shard: str, kind: str, avoided: Several[str] 
         return {each.core for each in replicas(state)} - {each.core for each in before}
 
     before = replicas(state := job.context.cluster.state)
-    held = Counter(replica.node_name for replica in before)
-    if not (nodes := sorted(state.live_nodes.difference(avoided))):
+    held, nodes = Counter(r.node_name for r in before), sorted(state.live_nodes.difference(avoided))
+    if not (nodes := job.run(answering, "", nodes)):
         raise UnavailableError(f"No node is left for a replica of {shard} of {collection!r}.")
     fewest = min(held[node] for node in nodes)
-    params = {"collection": collection, "shard": shard, "type": kind}
+    params = {"collection": collection, "shard": shard, "type": kind, "name": core}
     act(job, "ADDREPLICA", **params, createNodeSet=[n for n in nodes if held[n] == fewest])
     job.run(await_collection, collection, collection, lambda state: bool(new_cores(state)))
     return min(new_cores(job.context.cluster.state))
+
+
+def answering(context: Context, nodes: Iterable[str]) -> Operation[list[str]]:
+    """A node that was killed or has frozen stays live until its session ends."""
+    query, state = HandlerRequest("GET", "admin/info/key", READABLE_REPLY), context.cluster.state
+    tasks = {node: AskOnce(state.node_url(node), query) for node in nodes}
+    yield from ask_within(context, NODE_ANSWERS_WITHIN, tasks.values())
+    return [node for node, task in tasks.items() if task.status]
 
 
 def delete(job: Job, collection: str, shard: Shard, replicas: Several[Replica]) -> None:
@@ -89,7 +106,7 @@ def await_serving(job: Job, collection: str, cores: Several[str]) -> None:
     gives_up_at = job.on(name).deadline
     with job.following(name):
         while True:
-            replicas = [r for s in now_of(job, collection).active_shards for r in s.replicas]
+            replicas = [r for s in now_of(job, collection).shards for r in s.replicas]
             if not (waiting := [r for r in replicas if r.core in cores and not r.is_usable]):
                 return
             job.show("recovering", len(cores) - len(waiting), len(cores))
@@ -103,16 +120,17 @@ def await_serving(job: Job, collection: str, cores: Several[str]) -> None:
             job.sleep(_BETWEEN_LOOKS)
 
 
+def await_leaders(job: Job, collection: str, shards: Several[str]) -> None:
+    def have_leaders(state: Snapshot) -> bool:
+        found = state.collections.get(collection)
+        return bool(found and all(s.leader for s in found.active_shards if s.name in shards))
+
+    job.run(await_collection, collection, collection, have_leaders)
+
+
 def _progress(context: Context, replicas: Iterable[Replica]) -> Operation[list[Any]]:
     """Something that changes while they copy an index, or replay a log."""
-    peers = context.cluster.state.live_urls
-    tasks = [
-        AskOnce(
-            r.base_url, HandlerRequest("GET", f"{quote_name(r.core)}/replication", _DETAILS), peers
-        )
-        for r in replicas
-        if r.is_live
-    ]
-    yield from context.call(*tasks)
+    tasks = [to_core(r, "replication", {"command": "details"}) for r in replicas if r.is_live]
+    yield from ask_within(context, NODE_ANSWERS_WITHIN, tasks)
     details = [task.answer.response.get("details", {}) for task in tasks if task.answer]
     return [(d.get("indexSize"), d.get("follower", {}).get("bytesDownloaded")) for d in details]

@@ -23,6 +23,7 @@ from solrroute._features.scanning.tasks import SHARDS_AT_ONCE, PartQueue
 from solrroute._features.schema.fetching import fetch_schema, unique_key
 from solrroute._features.schema.field_lists import is_glob
 from solrroute._features.searching.one_core import ask_each_shard
+from solrroute._features.searching.preference import with_preference
 from solrroute._features.searching.prepared_queries import refuse_long_lists
 from solrroute._features.searching.reading import search_request
 from solrroute._model.collection import Collection
@@ -219,7 +220,10 @@ def _layout(
     key = schema.unique_key if schema else (yield from unique_key(context, collection))
     if not key:
         raise ConfigurationError(f"{collection.name!r} has no uniqueKey, which a scan goes by.")
-    layout = Layout(selection, _search(context, selection, now), key, schema)
+    search = _search(context, selection, now)
+    if not selection.leaders_only:
+        search = yield from with_preference(context, search)
+    layout = Layout(selection, search, key, schema)
     if schema:
         check_names(selection, schema, key)
         refuse_long_lists(selection.queries, schema)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Collection as Several
+from dataclasses import replace
 from typing import Any
 
 from solrroute._engine.request import HandlerRequest
@@ -126,7 +127,10 @@ class ShardScan(CurrentRead):
         return self._can_go_on
 
     def _query_for(self, inputs: PlanInput) -> HandlerRequest:
-        return self.reader.request()
+        return replace(self.reader.request(), zones=self.reader.layout.search.zones)
+
+    def _preference(self, inputs: PlanInput) -> str:
+        return self.reader.layout.search.param("shards.preference") or super()._preference(inputs)
 
     def _replicas(self, shard: Shard) -> Sequence[Replica]:
         leaders_only = self.reader.layout.selection.leaders_only

@@ -17,6 +17,7 @@ from solrroute._features.searching.handlers import HandlerParams, handler_params
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
 from solrroute._features.searching.paging import Cursor, Pager, is_partial
 from solrroute._features.searching.parameters import refuse_overridden
+from solrroute._features.searching.preference import with_preference
 from solrroute._features.searching.prepared_queries import (
     each_with_overall_nearest,
     query_text,
@@ -147,6 +148,8 @@ def find(
     schema = yield from recent_schema(context, name, _names_in(entries))
     _check_fields(schema, [query, *filters], facets)
     search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
+    if context.options.rules:
+        search = yield from with_preference(context, search)
     added = yield from handler_params(context, name, key, search)
     shards = sum(len(each.active_shards) for each in collections)
     _check_handler(

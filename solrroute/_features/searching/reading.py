@@ -21,6 +21,7 @@ from solrroute._features.schema.fetching import unique_key
 from solrroute._features.searching import one_core
 from solrroute._features.searching.gets import get_from_owners
 from solrroute._features.searching.parameters import as_parameters
+from solrroute._features.searching.preference import with_preference
 from solrroute._features.searching.prepared_queries import needs_preparing, prepared_params
 from solrroute._features.searching.similar import similar_documents
 from solrroute._model.values import is_many, pairs, required_text
@@ -60,6 +61,8 @@ def read(
 ) -> Operation[Attempt]:
     """The answer of the whole collection, also from handlers that Solr does not distribute."""
     command = None
+    if context.options.rules:
+        query = yield from with_preference(context, query)
     is_plain = _SPECIAL_PARAMS.isdisjoint(query.params)  # which saves most searches the checks
     is_for_all = is_plain or query.param("distrib").lower() != "false"
     if is_for_all and query.handler in one_core.HANDLERS:

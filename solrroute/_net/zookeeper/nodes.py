@@ -73,6 +73,15 @@ class Nodes:
 
         return self._attempt(read, deadline)
 
+    def children(self, path: str, deadline: float) -> list[str]:
+        def read(client: Any, result: _Await) -> list[str]:
+            try:
+                return sorted(result(client.get_children_async(path)))
+            except NoNodeError:
+                return []
+
+        return self._attempt(read, deadline)
+
     def read_below(self, path: str, depth: int, deadline: float) -> dict[str, bytes]:
         """The data of each node that is `depth` levels below `path`."""
 

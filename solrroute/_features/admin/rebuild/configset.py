@@ -29,8 +29,8 @@ def name_of_copy(collection: str) -> str:
 
 def copy(job: Job, old: str, configset: str, name: str) -> None:
     """`configset` is that of the collection `old`."""
-    if name in job.run(admin.configset_names, old):  # left by a rebuild that stopped
-        job.run(to_any_node, old, admin.configset_request("DELETE", name=name))
+    if name in job.run(admin.configsets, old):  # left by a rebuild that stopped
+        job.run(admin.delete_configset, old, name)
     try:
         query = admin.configset_request("CREATE", name=name, baseConfigSet=configset)
         job.run(to_any_node, old, query)

@@ -4,11 +4,9 @@ A node refuses writes once it has seen the read-only flag. A core that is reload
 on refusing them until it is reloaded again, and cannot recover.
 """
 
-import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any
 
 from solrroute._engine.freshness import with_state_check
 from solrroute._engine.lookups import resolve
@@ -17,6 +15,8 @@ from solrroute._engine.request import READABLE_REPLY, HandlerRequest, quote_name
 from solrroute._engine.tasks.nodes import AskOnce
 from solrroute._engine.verdicts import is_read_only
 from solrroute._features.admin.admin_calls import to_any_node
+from solrroute._features.admin.agreement import indexing_followers_that_differ
+from solrroute._features.admin.asking import ask_within
 from solrroute._model.collection import Collection, Replica, ReplicaType, Shard
 from solrroute._model.state import Snapshot, ignoring_aliases
 from solrroute.errors import RejectedError, ServerError, UnavailableError
@@ -29,8 +29,6 @@ _NO_CORE = (404, 405, 502)
 # In seconds.
 _ANSWER_WITHIN = 5.0
 _BETWEEN_ROUNDS = 0.25
-
-_EVERY_VERSION = 2**63 - 1
 
 
 class Answer(StrEnum):
@@ -45,7 +43,7 @@ def ask(context: Context) -> Operation[dict[Replica, Answer]]:
     [collection] = yield from resolve(context)
     query = _commit(collection, context.cluster.state, waits_for_searcher=False)
     asked = {r: _to_core(r, query, collection) for r in _replicas(collection)}
-    yield from call_within(context, _ANSWER_WITHIN, asked.values())  # a frozen follower holds it
+    yield from ask_within(context, _ANSWER_WITHIN, asked.values())  # a frozen follower holds it
     return {replica: _answer(task) for replica, task in asked.items()}
 
 
@@ -64,7 +62,7 @@ def await_whole(context: Context) -> Operation[None]:
         running = {r.core for r, answer in answers.items() if answer is not Answer.ABSENT}
         [collection] = yield from resolve(context)
         for shard in collection.active_shards:
-            problems = problems or (yield from _disagreements(context, shard, collection, running))
+            problems = problems or (yield from _disagreements(context, shard, running))
         if not problems:
             return
         yield from _before_next_round(context, problems)
@@ -98,13 +96,6 @@ def may_reload(context: Context) -> Operation[bool]:
     return False
 
 
-def call_within(context: Context, seconds: float, tasks: Iterable[AskOnce]) -> Operation[None]:
-    """Those that take longer are left without an answer."""
-    with contextlib.suppress(UnavailableError):
-        deadline = context.cluster.clock.now() + seconds
-        yield from replace(context, deadline=deadline).call(*tasks)
-
-
 def _problems(context: Context, wanted: Answer) -> Operation[list[str]]:
     return (yield from _problems_in(context, (yield from ask(context)), wanted))
 
@@ -126,9 +117,7 @@ def _problems_in(
     ]
 
 
-def _disagreements(
-    context: Context, shard: Shard, collection: Collection, running: set[str]
-) -> Operation[list[str]]:
+def _disagreements(context: Context, shard: Shard, running: set[str]) -> Operation[list[str]]:
     live = [replica for replica in shard.replicas if replica.is_live or replica.core in running]
     if unusable := [f"{r.core} is not active" for r in live if not r.is_usable]:
         return unusable
@@ -136,36 +125,8 @@ def _disagreements(
         return [f"{shard.name} does not have exactly one leader"]
     # The other kinds copy the leader's index, some time later.
     followers = [r for r in live if r.type is ReplicaType.NRT and not r.is_leader]
-    if not followers:
-        return []
-    # Under writes, documents only ever leave the versions up to the leader's latest.
-    [before] = yield from _fingerprints(context, [shard.leader], _EVERY_VERSION, collection)
-    latest = before.get("maxVersionEncountered", _EVERY_VERSION)
-    theirs = yield from _fingerprints(context, followers, latest, collection)
-    [after] = yield from _fingerprints(context, [shard.leader], latest, collection)
-    return [
-        f"{follower.core} holds other documents than its leader"
-        for follower, fingerprint in zip(followers, theirs, strict=True)
-        if not _is_between(before, fingerprint, after)
-    ]
-
-
-def _is_between(before: dict[str, int], found: dict[str, int], after: dict[str, int]) -> bool:
-    if not (before and found and after):
-        return False
-    if before["numVersions"] == after["numVersions"]:
-        return found["versionsHash"] == before["versionsHash"]
-    return after["numVersions"] <= found["numVersions"] <= before["numVersions"]
-
-
-def _fingerprints(
-    context: Context, replicas: Sequence[Replica], up_to: int, collection: Collection
-) -> Operation[list[dict[str, Any]]]:
-    """Empty for a replica that gives none."""
-    params = {**READABLE_REPLY, "getFingerprint": up_to, "distrib": "false"}
-    tasks = [_to_core(r, HandlerRequest("GET", "get", params), collection) for r in replicas]
-    yield from context.with_new_deadline().call(*tasks)
-    return [task.answer.response["fingerprint"] if task.answer else {} for task in tasks]
+    differing = yield from indexing_followers_that_differ(context, {shard.leader: followers})
+    return [f"{follower.core} holds other documents than its leader" for follower in differing]
 
 
 def _before_next_round(context: Context, problems: Sequence[str]) -> Operation[None]:

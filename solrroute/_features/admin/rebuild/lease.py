@@ -42,7 +42,7 @@ class Lease:
         self._state_file = _state_file_if_allowed(job, wanted.old)
         self._text = self._now_there()
         there = RebuildMarker.parse(self._text) if self._text else wanted
-        if there.owner and job.run(_changes, self._collection, self._text):
+        if there.owner and job.run(is_renewed, self._collection, self._text):
             raise self._taken()
         self.marker = there if there.is_unfinished else wanted
         self.write(owner=self._owner)
@@ -153,7 +153,7 @@ def _replace_marker(context: Context, old: str, changes: dict[str, Any]) -> Oper
         except RejectedError as error:
             if is_last_try or admin_calls.ID_IS_TAKEN not in str(error):
                 raise
-        if (yield from _changes(context, old)):
+        if (yield from is_renewed(context, old)):
             return
         # The id is left over from an earlier collection of this name.
         yield from admin_calls.run(context.with_new_deadline(), "DELETESTATUS", requestid=id_)
@@ -164,7 +164,7 @@ def _await_other_marker(context: Context, old: str) -> Operation[None]:
     yield from await_collection(context, name, lambda state: _differs(state, name, old))
 
 
-def _changes(context: Context, marker: str) -> Operation[bool]:
+def is_renewed(context: Context, marker: str) -> Operation[bool]:
     """Whether the marker is replaced within the time that a live owner would need."""
     task = Await(condition=lambda state: _differs(state, context.name, marker))
     try:

@@ -21,7 +21,7 @@ from solrroute.errors import RebuildError
 
 def for_name(job: Job, name: str) -> Job:
     """Without the client's options that are meant for other writes, or for another collection."""
-    job = job.with_options(always_commit=None)
+    job = job.with_options(always_commit=None, prefer=None)
     if name == job.context.name_or_none:
         return job
     return job.with_options(unique_key=None, search_handler=None, use_qt_param=None)

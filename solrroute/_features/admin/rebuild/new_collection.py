@@ -23,7 +23,7 @@ def check(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> None:
         raise RebuildError(f"{plan.into!r} already exists. A rebuild makes a new collection.")
     if plan.name in state.routed_aliases or state.members(old.name) != (old.name,):
         raise RebuildError(f"{plan.name!r} is a routed alias, or leads through several aliases.")
-    if plan.configset and plan.configset not in job.run(admin.configset_names, plan.name):
+    if plan.configset and plan.configset not in job.run(admin.configsets, plan.name):
         raise RebuildError(f"There is no configset {plan.configset!r}. Upload it first.")
     if old.router.is_implicit and (plan.shards or not old.router.field):
         raise RebuildError(

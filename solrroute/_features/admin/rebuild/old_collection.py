@@ -36,7 +36,7 @@ def retire(job: Job, lease: Lease) -> None:
 
 def reopen(job: Job, marker: RebuildMarker, wanted: Mapping[str, int]) -> None:
     """For a rollback, into `marker.into`. `wanted` has the number of replicas of each type."""
-    _modify(job, marker.into, marker.stamp("restored"), read_only=False)
+    set_marker(job, marker.into, marker.stamp("restored"), read_only=False)
     job.run(cores.await_answers, ignoring_aliases(marker.into), cores.Answer.WRITABLE)
     replicas.add_missing(job, marker.into, wanted)
 
@@ -47,10 +47,10 @@ def close_again(job: Job, marker: RebuildMarker) -> None:
     replaced = RebuildMarker(
         marker.name, marker.into, marker.old, "replaced", replaced_at=_time_of_day(job)
     )
-    _modify(job, marker.into, replaced, read_only=True)
+    set_marker(job, marker.into, replaced, read_only=True)
 
 
-def _modify(job: Job, collection: str, marker: RebuildMarker, *, read_only: bool) -> None:
+def set_marker(job: Job, collection: str, marker: RebuildMarker, *, read_only: bool) -> None:
     params = {"collection": collection, PROPERTY: str(marker), "readOnly": read_only}
     job.run(admin_calls.run, collection, "MODIFYCOLLECTION", **params)
     job.run(

@@ -11,7 +11,7 @@ from solrroute._engine.task import Await
 from solrroute._engine.tasks.core_reads import CurrentRead, WithCurrentState, on_each_shard
 from solrroute._engine.tasks.nodes import AskOnce
 from solrroute._features.admin.admin_calls import node_urls
-from solrroute._features.admin.rebuild.cores import call_within
+from solrroute._features.admin.asking import ask_within
 from solrroute._model.collection import Collection, Replica, ReplicaType, Shard
 from solrroute._model.state import refuse_several
 from solrroute.errors import UnavailableError
@@ -94,7 +94,7 @@ def failing_node(context: Context, names: Sequence[str]) -> Operation[str | None
     replicas = [r for c in collections for s in c.active_shards for r in s.usable_replicas]
     paths = {replica.base_url: f"{quote_name(replica.core)}/get" for replica in replicas}
     asked = {url: AskOnce(url, HandlerRequest("GET", paths[url], _NOTHING)) for url in paths}
-    yield from call_within(context, _NODE_ANSWERS_WITHIN, asked.values())
+    yield from ask_within(context, _NODE_ANSWERS_WITHIN, asked.values())
     return next((url for url, task in asked.items() if not task.status), None)
 
 
