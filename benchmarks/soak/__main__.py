@@ -34,7 +34,7 @@ HEADER = [
     "Writes acknowledged",
     "Unknown",
     "Reads checked",
-    "Rebuilt",
+    "Moved by",
     "Worst wait, s",
     "Findings",
 ]
@@ -132,11 +132,13 @@ def figures(events):
     claims = Counter(event.claim for event in events if isinstance(event, Write))
     reads = sum(len(event.ids or event.found) for event in events if isinstance(event, Read))
     calls = [event for event in events if isinstance(event, Call)]
-    rebuilds = [call for call in calls if call.method == "rebuild"]
+    rebuilds = [call for call in calls if call.method in ("rebuild", "rollback")]
     for call in rebuilds:
-        say(f"  A rebuild took {call.seconds:.0f} s. {call.error}")
-    is_rebuilt = "yes" if any(not call.error for call in rebuilds) else "no"
-    worst = max(call.seconds for call in calls if "rebuild" not in call.method)
+        say(f"  A {call.method} took {call.seconds:.0f} s. {call.error}")
+    is_rebuilt = " and ".join(dict.fromkeys(c.method for c in rebuilds if not c.error)) or "no"
+    worst = max(
+        call.seconds for call in calls if call not in rebuilds and "abort" not in call.method
+    )
     counts = (f"{count:,}" for count in (claims[Claim.STORED], claims[Claim.UNKNOWN], reads))
     return [*counts, is_rebuilt, f"{worst:.0f}"]
 

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import logging
+import math
 import pickle
 import queue
 import random
@@ -27,7 +28,8 @@ LOST_REPLIES = 0.01
 # How many documents a block has, and how many bytes each.
 BLOCKS = [(2000, 1500), (2000, 1500), (400, 10_000), (40, 100_000), (300, 100)]
 TURNS = 3
-CONTENDED_IDS, COUNTERS = 30, 1000
+CONTENDED_IDS, COUNTERS, SYNCED_IDS = 30, 1000, 100
+ROLLBACK_AFTER = 10  # seconds
 
 _CLAIMS = {"indexed": Claim.STORED, "failed": Claim.NOT_STORED, "unknown": Claim.UNKNOWN}
 
@@ -49,7 +51,7 @@ class Job:
 class Worker:
     def __init__(self, solr, job):
         self.events, self._solr, self._job = [], solr, job
-        self._new_blocks = itertools.count()
+        self._new_blocks, self._rolls_back_at = itertools.count(), math.inf
 
     def write_block(self, _):
         try:
@@ -104,6 +106,29 @@ class Worker:
             with self._call("rebuild", solrroute.SolrRouteError):
                 self._solr.admin.rebuild(self._job.name, f"{self._job.name}_new")
                 self._job.rebuild_now.clear()
+                self._rolls_back_at = time.monotonic() + ROLLBACK_AFTER
+
+    def rollback(self, _):
+        if time.monotonic() >= self._rolls_back_at:
+            with self._call("rollback", solrroute.SolrRouteError):
+                self._solr.admin.rollback(self._job.name)
+                self._rolls_back_at = math.inf
+
+    def sync(self, number):
+        """Each process keeps some ids of its own equal to a source that changes every time."""
+        by, chance = f"{self._job.process}'s sync", self._chance(self._job.process, "sync", number)
+        ids = [f"synced{self._job.process}-{n}" for n in range(SYNCED_IDS)]
+        values = {id_: chance.choice([None, "same", "same", f"{by} {number}"]) for id_ in ids}
+        rows = [_document(id_, value, 100) for id_, value in values.items() if value]
+        claim = Claim.UNKNOWN
+        with self._call("sync") as began:
+            report = self._solr.sync(rows, f"id:synced{self._job.process}-*", max_deletes=1)
+            # Nobody else writes them, but a rebuild gives each a new version.
+            if not (report.failed or report.unknown or report.skipped):
+                claim = Claim.STORED
+        ended = time.monotonic()
+        self.events += [Write(id_, values[id_], claim, began, ended, by) for id_ in ids]
+        self._get(ids)
 
     def abort_rebuild(self):
         with self._call("abort_rebuild"):
@@ -178,6 +203,8 @@ WORK = {
     Worker.search: 0.2,
     Worker.scan: 20,
     Worker.rebuild: 1,
+    Worker.rollback: 1,
+    Worker.sync: 5,
 }
 
 

@@ -89,6 +89,13 @@ class Read(Task):
         depends_on = nodes
         if query.param("distrib").lower() == "false":
             depends_on = (node,)
+        elif query.zones:
+            # Solr's own rule for a property has no effect in some versions, so we name replicas.
+            preference, usable = self._preference(inputs), filter(None, map(self._replicas, shards))
+            best = [preferred(replicas, preference, query, inputs) for replicas in usable]
+            depends_on = tuple(dict.fromkeys((*_nodes(best), node)))
+            others = ",".join(rule for rule in preference.split(",") if rule not in query.zones)
+            query = _steered(query, steering_rules(chain(*best), preference, query, inputs), others)
         elif not (inputs.health.benched.keys().isdisjoint(nodes) and inputs.slow.isdisjoint(nodes)):
             usable = [self._replicas(shard) for shard in shards]
             choices = [healthiest(replicas, inputs) for replicas in usable]
@@ -144,7 +151,7 @@ class Read(Task):
         )
 
     def _preferred_nodes(self, shards: Sequence[Shard], inputs: PlanInput) -> Sequence[str]:
-        """Solr holds a `node.sysprop` rule against the coordinator, so that has to meet it too."""
+        """For the coordinator. Empty without a preference."""
         preference = self.query.param("shards.preference")
         replicas = [r for shard in shards for r in self._replicas(shard)] if preference else ()
         return _nodes([preferred(replicas, preference, self.query, inputs)]) if replicas else ()

@@ -84,13 +84,12 @@ def answering(context: Context, nodes: Iterable[str]) -> Operation[list[str]]:
     return [node for node, task in tasks.items() if task.status]
 
 
-def delete(job: Job, collection: str, shard: Shard, replicas: Several[Replica]) -> None:
+def delete(job: Job, collection: str, shard: Shard, replica: Replica) -> None:
     def are_gone(state: Snapshot) -> bool:
         found = collection in state.collections and state.collections[collection].shard(shard.name)
-        return not found or names.isdisjoint(each.name for each in found.replicas)
+        return not found or all(each.name != replica.name for each in found.replicas)
 
-    names = {replica.name for replica in replicas}
-    params = {"collection": collection, "shard": shard.name, "replica": sorted(names)}
+    params = {"collection": collection, "shard": shard.name, "replica": replica.name}
     job.run(admin_calls.run, collection, "DELETEREPLICA", **params)
     job.run(await_collection, collection, collection, are_gone)
 

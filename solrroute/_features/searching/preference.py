@@ -19,7 +19,7 @@ def with_preference(context: Context, query: HandlerRequest) -> Operation[Handle
     """A search's own `shards.preference` takes the place of the client's."""
     if not context.options.rules or "shards.preference" in query.params:
         return query
-    # Solr takes no value for a property. It prefers that of the coordinator, which we choose.
+    # Solr's rule for a property takes no value.
     parts = [
         r.partition("=") if r.startswith(_PROPERTY) else (r, "", "") for r in context.options.rules
     ]

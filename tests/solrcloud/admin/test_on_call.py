@@ -65,6 +65,8 @@ def test_replicas_that_are_missing_or_differ_are_found_and_mended(cloud):
     ]
     behind_the_leaders_back(leader, follower, {"delete": "b03"})
     behind_the_leaders_back(leader, third, {"add": {"doc": {"id": "only here"}}})
+    copies = [set(ids) for _, ids in held_by_each_replica(sandbox, name, "id")]
+    assert len({*map(len, copies)}) == 3
     found = {(each.kind, each.collection, each.shard, each.node) for each in admin.problems(name)}
     assert found == {("diverged", name, "shard1", each["node_name"]) for each in (follower, third)}
 

@@ -30,6 +30,8 @@ from solrroute.errors import ConfigurationError, ServerError, SolrRouteError
 _COUNTS, _FORMAT_VERSION = "solrroute.counts", 1
 _SNAPSHOT = "solrroute-backup-"
 
+_WITHOUT_AN_ID = {"async": None}  # with one, Solr fails to read its own nodes' replies
+
 _Latest = Mapping[str, int | None]  # a version for each shard, or None for all its documents
 
 
@@ -53,7 +55,7 @@ def backup(
             if not found.read_only:  # or else Solr has committed it
                 job.run(writing.commit, own)
             _delete_snapshot(job, snapshot, unless_absent=True)
-            replicas.act(job, "CREATESNAPSHOT", **snapshot)
+            job.run(admin_calls.run, own, "CREATESNAPSHOT", **snapshot, **_WITHOUT_AN_ID)
             try:
                 show_writes(job, own)
                 counts = job.run(_counts, own, found.name, layout, latest)
@@ -150,4 +152,4 @@ def _delete_snapshot(job: Job, snapshot: dict[str, str], *, unless_absent: bool 
         listed = job.run(admin_calls.run, name, "LISTSNAPSHOTS", collection=name)
         if snapshot["commitName"] not in str(listed.get("snapshots")):
             return
-    replicas.act(job, "DELETESNAPSHOT", **snapshot)
+    job.run(admin_calls.run, name, "DELETESNAPSHOT", **snapshot, **_WITHOUT_AN_ID)

@@ -81,5 +81,5 @@ def _move(job: Job, collection: str, shard: Shard, replica: Replica) -> None:
     if not (now and any(each.core == core for each in now.replicas)):
         replicas.add(job, collection, shard.name, replica.type, [replica.node_name], core)
     replicas.await_serving(job, collection, [core])
-    replicas.delete(job, collection, shard, [replica])
+    replicas.delete(job, collection, shard, replica)
     replicas.await_leaders(job, collection, [shard.name])

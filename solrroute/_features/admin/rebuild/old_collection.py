@@ -64,8 +64,8 @@ def set_marker(job: Job, collection: str, marker: RebuildMarker, *, read_only: b
 def _delete_followers(job: Job, collection: str) -> None:
     try:
         for shard in replicas.now_of(job, collection).active_shards:
-            if shard.leader and (followers := [r for r in shard.replicas if r is not shard.leader]):
-                replicas.delete(job, collection, shard, followers)
+            for follower in (r for r in shard.replicas if shard.leader and r is not shard.leader):
+                replicas.delete(job, collection, shard, follower)
     except SolrRouteError as error:
         _log.warning(
             "Could not delete the followers of the old collection %r: %s", collection, error
