@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, because pytest imports this package for its plugin in every run.
     def __getattr__(name):
-        if name in ("aio", "discovery", "errors", "facets", "query", "sandbox"):
+        if name in ("aio", "discovery", "errors", "facets", "fields", "query", "sandbox"):
             return importlib.import_module(f"solrroute.{name}")
         public = importlib.import_module("solrroute._public")
         if name == "__all__" or name in public.__all__:

@@ -2,12 +2,14 @@
 
 import solrroute.events as events
 import solrroute.facets as facets
+import solrroute.fields as fields
 import solrroute.query as query
 import solrroute.routing as routing
 from solrroute._client.handle import Stats
 from solrroute._client.solr import Cluster, Solr, connect
 from solrroute._engine.drivers.observing import CallObserver
 from solrroute._features.admin.admin import Admin
+from solrroute._features.admin.migrating.planning import SchemaChange
 from solrroute._features.admin.on_call.problems import Problem
 from solrroute._features.admin.rebuild.plan import RebuildReport
 from solrroute._features.comparing.comparison import Difference
@@ -79,6 +81,7 @@ __all__ = [
     "Router",
     "SandboxError",
     "Scan",
+    "SchemaChange",
     "ServerError",
     "Shard",
     "ShardState",
@@ -93,6 +96,7 @@ __all__ = [
     "connect",
     "events",
     "facets",
+    "fields",
     "query",
     "routing",
 ]

@@ -287,6 +287,11 @@ def has_value(name: str) -> str:
     return f"{_NOT_A_LETTER.sub(_code, name)}:*"
 
 
+def contains(name: str, part: str, *, at_end: bool = False) -> str:
+    """The clause for documents that have a value with this in it, or at its end."""
+    return f"{has_value(name)}{_NOT_A_LETTER.sub(_code, part)}{'' if at_end else '*'}"
+
+
 def any_value(name: str, values: Iterable[Any]) -> str:
     """The clause for documents that have one of the values. For any name, like `has_value`."""
     return f"{has_value(name).removesuffix('*')}({' OR '.join(map(quoted, values))})"

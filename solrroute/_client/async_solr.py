@@ -9,7 +9,6 @@ from collections.abc import (
     Generator,
     Iterable,
     Iterator,
-    Mapping,
     Sequence,
 )
 from functools import partial
@@ -34,7 +33,7 @@ from solrroute._features.searching import reading
 from solrroute._features.searching.finding import FindKeywords, Page
 from solrroute._features.searching.reading import Handler, Id
 from solrroute._model.collection import Collection
-from solrroute._model.values import Document
+from solrroute._model.values import AnyDocument, Document
 from solrroute._net.async_streams import iterate
 from solrroute._net.http.aio import AdapterPerLoop
 from solrroute._net.streams import MAX_BACKLOG
@@ -43,7 +42,7 @@ from solrroute._pysolr_types import Results
 from solrroute.events import Event
 from solrroute.query import Query
 
-_Item = Mapping[str, Any] | Delete
+_Item = AnyDocument | Delete
 
 
 class AsyncResults(Results):
@@ -66,6 +65,7 @@ class AsyncResults(Results):
 
 
 T = TypeVar("T")
+D = TypeVar("D", default=Document)
 R = TypeVar("R", default=AsyncResults)
 
 
@@ -183,6 +183,16 @@ class AsyncSolr(ClientBase[Cluster], AwaitableVerbs, Generic[R]):
         ) -> Page[T]: ...
         async def find(self, query: Query, **options: Any) -> Any: ...
 
+        async def modify(
+            self,
+            id: Id,
+            change: Callable[[D], D],
+            *,
+            into: type[D] | None = None,
+            route: Any = None,
+            commit: bool | None = None,
+        ) -> D | None: ...
+
     def scan(
         self,
         q: Any = "*:*",
@@ -191,15 +201,19 @@ class AsyncSolr(ClientBase[Cluster], AwaitableVerbs, Generic[R]):
         fields: str | Iterable[str] | None = None,
         resume: str | None = None,
         reindexable: bool = False,
+        into: type[D] | None = None,
         **params: Any,
-    ) -> AsyncScan:
+    ) -> AsyncScan[D]:
         """Read every document that matches `q` and the filters `fq`, in no particular order.
 
         Each one that matches throughout comes exactly once. `resume` is an earlier scan's
         `checkpoint`. With `reindexable`, documents come as they were indexed, with their children.
+        `into` is a dataclass or a pydantic model for them.
         Further keywords are Solr's parameters, such as `df`. The `timeout` is for each wait.
         """
-        return AsyncScan(self._caller, {"q": q, "fq": fq, **params}, fields, resume, reindexable)
+        return AsyncScan(
+            self._caller, {"q": q, "fq": fq, **params}, fields, resume, reindexable, into
+        )
 
     async def index(
         self,

@@ -1,6 +1,6 @@
 """The blocking client, and `Cluster`. Each can make the other."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Unpack, overload
 
 import pysolr
@@ -23,11 +23,12 @@ from solrroute._features.searching import reading
 from solrroute._features.searching.finding import FindKeywords, Page
 from solrroute._features.searching.reading import Handler, Id
 from solrroute._features.writing import raw
-from solrroute._model.values import Document
+from solrroute._model.values import AnyDocument, Document
 from solrroute._net.threads import ClosesOnExit, start_thread
 from solrroute.query import Query
 
 T = TypeVar("T")
+D = TypeVar("D", default=Document)
 R = TypeVar("R", default=pysolr_types.Results)
 
 
@@ -135,6 +136,16 @@ class Solr(ClientBase[Cluster], BlockingVerbs, ClosesOnExit, pysolr_types.Solr, 
         ) -> Page[T]: ...
         def find(self, query: Query, **options: Any) -> Any: ...
 
+        def modify(
+            self,
+            id: Id,
+            change: Callable[[D], D],
+            *,
+            into: type[D] | None = None,
+            route: Any = None,
+            commit: bool | None = None,
+        ) -> D | None: ...
+
     def scan(
         self,
         q: Any = "*:*",
@@ -143,19 +154,21 @@ class Solr(ClientBase[Cluster], BlockingVerbs, ClosesOnExit, pysolr_types.Solr, 
         fields: str | Iterable[str] | None = None,
         resume: str | None = None,
         reindexable: bool = False,
+        into: type[D] | None = None,
         **params: Any,
-    ) -> Scan:
+    ) -> Scan[D]:
         """Read every document that matches `q` and the filters `fq`, in no particular order.
 
         Each one that matches throughout comes exactly once. `resume` is an earlier scan's
         `checkpoint`. With `reindexable`, documents come as they were indexed, with their children.
+        `into` is a dataclass or a pydantic model for them.
         Further keywords are Solr's parameters, such as `df`. The `timeout` is for each wait.
         """
-        return Scan(self._caller, {"q": q, "fq": fq, **params}, fields, resume, reindexable)
+        return Scan(self._caller, {"q": q, "fq": fq, **params}, fields, resume, reindexable, into)
 
     def index(
         self,
-        documents: Iterable[Mapping[str, Any] | Delete] | Table,
+        documents: Iterable[AnyDocument | Delete] | Table,
         **options: Unpack[IndexKeywords],
     ) -> Report:
         """Add or delete any number of documents, reading them lazily, and report on each.

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from solrroute._engine.verbs import JobVerb, RowsVerb, Verb
 from solrroute._features.comparing import diffing, syncing
+from solrroute._features.modifying import modifying
 from solrroute._features.scanning import streaming
 from solrroute._features.searching import finding, reading
 from solrroute._features.writing import operations as writing
@@ -28,4 +29,5 @@ class Verbs:
     if not TYPE_CHECKING:
         get = Verb(finding.get)
         find = Verb(finding.find)
+        modify = Verb(modifying.modify)
         more_like_this = Verb(reading.more_like_this)

@@ -108,12 +108,16 @@ class Schema:
         return [field["name"] for field in self._described()["fields"]]
 
     @functools.cached_property
+    def types(self) -> dict[str, Mapping[str, Any]]:
+        return {kind["name"]: kind for kind in self._described()["fieldTypes"]}
+
+    @functools.cached_property
     def declared(self) -> dict[str, Field]:
         """The fields, and the dynamic ones by their patterns."""
         schema = self._described()
-        kinds = {kind["name"]: kind for kind in schema["fieldTypes"]}
+        kinds = self.types
         fields = (*schema["fields"], *schema["dynamicFields"])
-        return {field["name"]: Field(kinds[field["type"]] | field) for field in fields}
+        return {field["name"]: Field({**kinds[field["type"]], **field}) for field in fields}
 
     @functools.cached_property
     def altered_in_doc_values(self) -> list[str]:

@@ -6,13 +6,26 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar, Protocol
 from uuid import UUID
+
+from solrroute._model.instances import writer_for
 
 MAX_DEPTH = 64
 _MOST_ZEROS = 50  # up to which a small Decimal is written out, and not as in 1E-8
 
 Document = dict[str, Any]
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _Model(Protocol):
+    def model_dump(self) -> Any: ...
+
+
+AnyDocument = Mapping[str, Any] | _Dataclass | _Model  # what can be written
 
 
 def scalar(value: object) -> str:
@@ -69,17 +82,23 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def as_document(item: Any) -> Mapping[str, Any]:
-    """A mapping, or a row with named columns, as SQLAlchemy's and sqlite3's are."""
+    """A mapping, a dataclass, a pydantic model, or a row with named columns, as sqlite3's are."""
     if isinstance(item, Mapping):
         return item
+    if writer := writer_for(type(item)):
+        return writer(item)
     if isinstance(item, Sequence) and hasattr(item, "_asdict"):
         return dict(item._asdict())
     if isinstance(item, Sequence) and hasattr(item, "keys"):
         return dict(item)
     raise TypeError(
-        f"A document must be a mapping, not {type(item).__name__}. Make a dict of its fields. "
-        "With SQLAlchemy, select columns in place of a class."
+        f"A document must be a mapping, a dataclass or a pydantic model, not "
+        f"{type(item).__name__}. With SQLAlchemy, select columns in place of a class."
     )
+
+
+def is_one_document(value: object) -> bool:
+    return isinstance(value, Mapping) or writer_for(type(value)) is not None
 
 
 def field_name(key: object) -> str:

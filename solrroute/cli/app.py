@@ -18,6 +18,7 @@ from solrroute.cli import (
     queries,
     registry,
     sandbox,
+    schema,
     status,
     watch,
 )
@@ -66,6 +67,7 @@ for verb in (
     admin.rebuild,
     admin.rollback,
     admin.configset,
+    schema.schema,
     on_call.can_stop,
     on_call.wait,
     on_call.repair,

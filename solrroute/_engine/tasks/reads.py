@@ -91,8 +91,8 @@ class Read(Task):
             depends_on = (node,)
         elif query.zones:
             # Solr's own rule for a property has no effect in some versions, so we name replicas.
-            preference, usable = self._preference(inputs), filter(None, map(self._replicas, shards))
-            best = [preferred(replicas, preference, query, inputs) for replicas in usable]
+            preference, usable = self._preference(inputs), [*map(self._replicas, shards)]
+            best = [preferred(each, preference, query, inputs) for each in usable if each]
             depends_on = tuple(dict.fromkeys((*_nodes(best), node)))
             others = ",".join(rule for rule in preference.split(",") if rule not in query.zones)
             query = _steered(query, steering_rules(chain(*best), preference, query, inputs), others)

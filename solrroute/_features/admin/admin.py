@@ -3,6 +3,8 @@
 from solrroute._engine.caller import Caller
 from solrroute._engine.verbs import AwaitableVerbs, BlockingVerbs, JobVerb, Verb
 from solrroute._features.admin import downloading, operations
+from solrroute._features.admin.migrating import migrate as migration
+from solrroute._features.admin.migrating import planning, synonyms
 from solrroute._features.admin.on_call import backups, restarting
 from solrroute._features.admin.on_call import drain as draining
 from solrroute._features.admin.on_call import problems as judging
@@ -26,6 +28,9 @@ class AdminBase:
     rebuild = JobVerb(rebuilding.rebuild)
     abort_rebuild = JobVerb(rebuilding.abort_rebuild)
     rollback = JobVerb(rolling_back.rollback)
+    plan = JobVerb(planning.plan)
+    migrate = JobVerb(migration.migrate)
+    set_synonyms = JobVerb(synonyms.set_synonyms)
     problems = Verb(judging.problems)
     wait_healthy = Verb(judging.wait_healthy)
     repair = JobVerb(repairing.repair)

@@ -64,7 +64,7 @@ def _may_be_equal(
 ) -> bool:
     if follower not in own or leader not in theirs:
         return True
-    return own[follower]["versionsHash"] == theirs[leader]["versionsHash"]
+    return all(own[follower][n] == theirs[leader][n] for n in ("versionsHash", "numVersions"))
 
 
 def _may_lag(follower: _Fingerprint, leader: Sequence[_Fingerprint]) -> bool:

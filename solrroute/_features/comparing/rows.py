@@ -12,10 +12,10 @@ from solrroute._features.writing.encoding import Encoder, UnfitRow
 from solrroute._features.writing.repeating import why_not_data
 from solrroute._model.batching import in_batches
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, ROOT, VERSION
-from solrroute._model.values import as_document, text_of
+from solrroute._model.values import AnyDocument, as_document, text_of
 from solrroute.errors import ConfigurationError
 
-Source = Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]] | Table
+Source = Iterable[AnyDocument] | AsyncIterable[AnyDocument] | Table
 
 
 class Row(NamedTuple):

@@ -1,12 +1,13 @@
 """The asyncio bulk indexer."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine
 from typing import Any, Self
 
 from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone
 from solrroute._features.indexing.frames import as_stream, is_table
 from solrroute._features.indexing.report import Delete, Report
+from solrroute._model.values import AnyDocument
 from solrroute._net.clock import AsyncAlarm
 from solrroute._net.threads import when_collected
 from solrroute.errors import ClosedError
@@ -40,14 +41,14 @@ class AsyncIndexer(IndexerBase[AsyncAlarm]):
     ) -> None:
         await self._end(error)
 
-    async def add(self, document: Mapping[str, Any] | Delete, token: Any = None) -> None:
+    async def add(self, document: AnyDocument | Delete, token: Any = None) -> None:
         """Queue a document or a `Delete`, waiting while Solr is behind.
 
         A bad document raises nothing, and gets a `failed` outcome instead. If indexing has stopped,
         this raises the error that stopped it, which has the report as its `report`.
 
         Args:
-            document: A mapping from field names to values, or a `Delete`.
+            document: A mapping, a dataclass or a pydantic model; or a `Delete`.
             token: Any value, such as an offset in the source. It comes back in the outcome and as
                 the checkpoint. By default it is the item's place in the stream, counted from 1.
 

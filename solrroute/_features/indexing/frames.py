@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ from solrroute._features.writing.encoding import UnfitRow
 from solrroute._features.writing.repeating import why_not_data
 from solrroute._model.dates import date_text
 from solrroute._model.schema import Schema
+from solrroute._model.values import is_one_document
 
 # A document's children, as a JSON object of the fields that hold them.
 NESTED_COLUMN = "_nested_"
@@ -49,7 +50,7 @@ def as_stream(documents: Any, destination: Destination) -> Any:
         raise TypeError("Documents come as an iterable of mappings, not as text.")
     if is_table(documents):
         return rows_of(documents, destination)
-    return [documents] if isinstance(documents, Mapping) else documents
+    return [documents] if is_one_document(documents) else documents
 
 
 def is_table(value: object) -> bool:

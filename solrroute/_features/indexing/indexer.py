@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, Self
@@ -14,6 +14,7 @@ from solrroute._engine.operation import Operation
 from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone
 from solrroute._features.indexing.frames import as_stream, is_table
 from solrroute._features.indexing.report import Delete, Report
+from solrroute._model.values import AnyDocument
 from solrroute._net.clock import Alarm
 from solrroute._net.threads import is_exiting, start_thread
 from solrroute.errors import ClosedError
@@ -64,14 +65,14 @@ class Indexer(IndexerBase[Alarm]):
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._end(error)
 
-    def add(self, document: Mapping[str, Any] | Delete, token: Any = None) -> None:
+    def add(self, document: AnyDocument | Delete, token: Any = None) -> None:
         """Queue a document or a `Delete`, waiting while Solr is behind.
 
         A bad document raises nothing, and gets a `failed` outcome instead. If indexing has stopped,
         this raises the error that stopped it, which has the report as its `report`.
 
         Args:
-            document: A mapping from field names to values, or a `Delete`.
+            document: A mapping, a dataclass or a pydantic model; or a `Delete`.
             token: Any value, such as an offset in the source. It comes back in the outcome and as
                 the checkpoint. By default it is the item's place in the stream, counted from 1.
 

@@ -30,6 +30,7 @@ from solrroute._features.indexing.shard_queues import PendingBatch, Position, Sh
 from solrroute._features.writing.batches import Batch, ServerErrorCounts
 from solrroute._features.writing.encoding import Encoder, UnfitRow, encode_delete
 from solrroute._model.collection import Collection
+from solrroute._model.instances import writer_for
 from solrroute._model.state import Snapshot
 from solrroute.errors import ClosedError, SolrRouteError
 
@@ -105,6 +106,11 @@ class Pipeline:
     def offer(self, encoder: Encoder, item: Any, token: Any) -> bool:
         """Returns `must_wait`."""
         entry: _PlainAdd | Update
+        if type(item) is not dict and (writer := writer_for(type(item))):
+            try:  # noqa: SIM105
+                item = writer(item)
+            except ValueError:
+                pass  # it fails again below, and is reported
         if not (body := encoder.body_if_plain(item)):
             entry = _encoded(encoder, item)
             entry.token, body = token, entry.body

@@ -149,9 +149,12 @@ class Layout:
         """How many documents each query matches. Children count."""
         return self._of_all({"fq": "*:*", "rows": 0, "facet": "true", "facet.query": queries})
 
-    def of_versions(self, low: int, high: int, after: Any, rows: int) -> HandlerRequest:
-        """The ids and roots of the documents in a range of versions. Children count."""
-        filters = [f"{VERSION}:[{low} TO {high}]", *self._after(after)]
+    def ids(self, versions: tuple[int, int] | None, after: Any, rows: int) -> HandlerRequest:
+        """The ids and roots of all documents, or of those in a range of versions. Children count."""
+        filters = [
+            f"{VERSION}:[{versions[0]} TO {versions[1]}]" if versions else "*:*",
+            *self._after(after),
+        ]
         fields = [*FieldList([self.key], self.schema).asked, *self.root_fields]
         return self._of_all({"fq": filters, "sort": self._order, "rows": rows, "fl": fields})
 

@@ -3,23 +3,28 @@
 import copy
 import weakref
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator, Mapping
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Generic, Self, cast
+
+from typing_extensions import TypeVar
 
 from solrroute._engine.caller import Caller
 from solrroute._engine.items import AsyncItems, Items
 from solrroute._engine.operation import Operation
 from solrroute._extras import needs_extra
 from solrroute._features.scanning import operations
-from solrroute._features.scanning.position import Position
+from solrroute._features.scanning.position import Position, ScanPage
 from solrroute._features.scanning.selection import Selection
+from solrroute._features.schema.building import builder_for
 from solrroute._model.values import Document
 from solrroute._net.clock import Clock
 
 R = TypeVar("R")
+D = TypeVar("D", default=Document)
 
 
 class ScanBase:
     _yields_documents = True  # which `index` prefers to its rows as a table
+    _into: type | None = None
     _reading: "Callable[[], Any] | None" = None  # a weak reference, so that a `break` ends it
 
     def __init__(
@@ -29,8 +34,13 @@ class ScanBase:
         fields: str | Iterable[str] | None,
         resume: str | None,
         reindexable: bool,
+        into: type | None,
     ) -> None:
-        self._caller = caller
+        self._caller, self._into = caller, into
+        if into and (builder := builder_for(into)).labels:
+            reindexable = True  # which puts children within their parents
+        if into and fields is None and "*" not in (own := builder.fields_of_trees):
+            fields = own
         self._selection = Selection.of(params, fields, reindexable)
         fingerprint = self._selection.fingerprint(caller.name)
         if resume is None:
@@ -68,10 +78,14 @@ class ScanBase:
         if reader is None or reader.is_closed:
             reader = kind(
                 lambda: stream("scan", self._work(operations.read)),
-                lambda page: self._position.move_through(page),
+                self._through,
             )
             self._reading = weakref.ref(reader)
         return cast(R, reader)
+
+    def _through(self, page: ScanPage) -> Iterator[Any]:
+        documents = self._position.move_through(page)
+        return map(builder_for(self._into).build, documents) if self._into else documents
 
     def _at(self, position: Position) -> Self:
         scan = copy.copy(self)
@@ -79,14 +93,14 @@ class ScanBase:
         return scan
 
 
-class Scan(ScanBase):
+class Scan(ScanBase, Generic[D]):
     """The documents that match a query, read from all shards at once. `Solr.scan` makes one.
 
     Like a file, it goes on from where an earlier loop left it. It is also an Arrow stream, which
     pyarrow, pandas, Polars and DuckDB take as a table.
     """
 
-    def __iter__(self) -> Iterator[Document]:
+    def __iter__(self) -> Iterator[D]:
         return self._one_reader(Items, self._caller.stream)
 
     @property
@@ -96,19 +110,19 @@ class Scan(ScanBase):
             self._caller.run("scan", self._work(operations.begin))
         return self._position.total or 0
 
-    def partitions(self) -> "list[Scan]":
+    def partitions(self) -> list[Self]:
         """One scan for each shard. They pickle, and together give what this one has left."""
         return list(map(self._at, self._caller.run("scan", self._work(operations.partition))))
 
 
-class AsyncScan(ScanBase):
+class AsyncScan(ScanBase, Generic[D]):
     """The documents that match a query, for `async for`. `AsyncSolr.scan` makes one.
 
     It goes on from where an earlier loop left it. Awaiting it begins the scan, which sets `total`.
     Reading it as an Arrow stream blocks, so give that a thread.
     """
 
-    def __aiter__(self) -> AsyncIterator[Document]:
+    def __aiter__(self) -> AsyncIterator[D]:
         return self._one_reader(AsyncItems, self._caller.stream_async)
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -122,7 +136,7 @@ class AsyncScan(ScanBase):
             raise RuntimeError("The scan has not begun. Await it, or read from it, first.")
         return self._position.total
 
-    async def partitions(self) -> "list[AsyncScan]":
+    async def partitions(self) -> list[Self]:
         """One scan for each shard. They pickle, and together give what this one has left."""
         return list(
             map(self._at, await self._caller.run_async("scan", self._work(operations.partition)))

@@ -8,10 +8,11 @@ from typing import Any, Generic, TypedDict, TypeVar
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
+from solrroute._features.schema.building import Builder, builder_for
 from solrroute._features.schema.fetching import recent_schema, unique_key
 from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name
 from solrroute._features.schema.stored_forms import as_boolean
-from solrroute._features.schema.typed_values import Builder, Dates, builder_for, dates_for
+from solrroute._features.schema.typed_values import Dates, dates_for
 from solrroute._features.searching import reading
 from solrroute._features.searching.handlers import HandlerParams, handler_params, refuse
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
@@ -26,7 +27,7 @@ from solrroute._features.searching.prepared_queries import (
 from solrroute._features.searching.reading import search_request
 from solrroute._features.searching.sorting import order_for
 from solrroute._model.schema import Schema
-from solrroute._model.values import Document
+from solrroute._model.values import Document, as_list
 from solrroute.errors import ConfigurationError
 from solrroute.facets import (
     Facet,
@@ -167,6 +168,8 @@ def find(
         ours["fq"] = [
             _tagged(f"t{n}", str(each)) if facets else str(each) for n, each in enumerate(filters)
         ]
+    if builder and (only_parents := builder.without_children):
+        ours["fq"] = [*ours.get("fq", as_list(params.get("fq", []))), f"{{!lucene}}{only_parents}"]
     faceting = None
     if facets:
         others = yield from _queries_without_filters(context, search, query, filters, facets)

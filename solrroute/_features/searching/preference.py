@@ -12,7 +12,7 @@ from solrroute._model.collection import Replica
 from solrroute.errors import RejectedError, UnavailableError
 
 _PROPERTY = "node.sysprop:sysprop."
-_KEPT_FOR, _ASK_AGAIN_AFTER, _A_SEARCH_WAITS = 300.0, 5.0, 0.5  # seconds
+_KEPT_FOR, _ASK_AGAIN_AFTER, _A_SEARCH_WAITS = 300.0, 2.0, 1.0  # seconds
 
 
 def with_preference(context: Context, query: HandlerRequest) -> Operation[HandlerRequest]:

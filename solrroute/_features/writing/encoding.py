@@ -69,9 +69,11 @@ class Encoder:
 
     def add(self, document: Mapping[str, Any]) -> Update:
         """Raises `ValueError` or `TypeError`, naming the id and the field."""
+        if type(document) is not dict:
+            document = as_document(document)
         if body := self.body_if_plain(document):
             return self.plain_update(document, body)
-        if isinstance(document := as_document(document), UnfitRow):
+        if isinstance(document, UnfitRow):
             raise ValueError(f"Cannot store document {self.id_of(document)!r}: {document.problem}")
         if self.boosted:
             fields = self._as_texts(document, self.field_updates or {})
@@ -87,7 +89,7 @@ class Encoder:
     def id_of(self, document: object) -> Any:
         try:
             return as_document(document).get(self.unique_key)  # type: ignore[arg-type]
-        except TypeError:
+        except (TypeError, ValueError):
             return None
 
     def _rewritten(self, document: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 from xml.etree import ElementTree
 
 import orjson
@@ -30,7 +30,7 @@ from solrroute._features.writing.commits import commit_after_write, commit_writt
 from solrroute._features.writing.encoding import Encoder, encode_delete
 from solrroute._features.writing.receipts import replicas_reached
 from solrroute._model.collection import Collection
-from solrroute._model.values import is_many, required_text
+from solrroute._model.values import AnyDocument, is_many, is_one_document, required_text
 from solrroute.errors import ConfigurationError, RejectedError, SolrRouteError, UnavailableError
 from solrroute.query import Query, has
 
@@ -129,7 +129,7 @@ def encoder_for(context: Context, **how: Any) -> Operation[Encoder]:
 def add(
     context: Context,
     /,
-    docs: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    docs: AnyDocument | Iterable[AnyDocument],
     boost: Mapping[str, Any] | None = None,
     fieldUpdates: Mapping[str, str] | None = None,
     commit: bool | None = None,
@@ -145,6 +145,7 @@ def add(
 ) -> Operation[str]:
     """Add or update one document or several, and return the text of Solr's response.
 
+    A document is a mapping, a dataclass or a pydantic model.
     `fieldUpdates` maps a field to an atomic operation, such as "set". `commitWithin` is in
     milliseconds. With `min_rf`, it raises unless that many replicas took the write. `params` are
     further parameters for Solr. Boosts and `waitFlush` are ignored, as they are by Solr.
@@ -152,11 +153,11 @@ def add(
     An error sorts the ids into `acknowledged`, `not_applied` and `unknown`. What an update
     processor tolerates or drops is listed in the response, under `responseHeader.errors`.
     """
-    if not (isinstance(docs, Mapping) or is_many(docs)):
+    if not (is_one_document(docs) or is_many(docs)):
         raise ValueError(
             f"Documents come as a mapping or an iterable of them, not {type(docs).__name__}."
         )
-    listed: list[Any] = [docs] if isinstance(docs, Mapping) else list(docs)
+    listed: list[Any] = [docs] if is_one_document(docs) else list(cast(Any, docs))
     context = context.with_new_deadline()
     within = None if commitWithin is None else int(commitWithin)
     # Before 7.6, Solr reports `rf` only when asked.

@@ -47,6 +47,8 @@ def behind_the_leaders_back(leader, follower, command):
     params["_version_"] = version = time.time_ns() // 10**6 << 20
     if "delete" in command:
         params["_version_"] = -version
+    else:
+        command["add"]["doc"]["_version_"] = version
     requests.post(f"{follower['url']}/update", params=params, json=command).raise_for_status()
 
 
@@ -360,7 +362,9 @@ def test_searches_stay_in_their_zone_until_that_dies(solr_cloud, solr_admin, con
         )
 
     solr_cloud.create_collection("zoned", 2, 3)
-    (solr := connect("zoned", prefer=["node.sysprop:sysprop.zone=b"])).index(BOOKS, commit=True)
+    (solr := connect("zoned", prefer=["node.sysprop:sysprop.zone=b"], hedge=False)).index(
+        BOOKS, commit=True
+    )
     assert sum(search(f"first{dies}")[:2]) <= 2
     solr.prefer = "node.sysprop:sysprop.zone=a"
     one, two, other = search(f"second{dies}")

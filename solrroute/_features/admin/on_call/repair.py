@@ -97,7 +97,7 @@ def _only_on_follower(
     show_writes(job, name := ignoring_aliases(collection.name))
     layout, after, done = Reader(job, name, ANY_FIELD).layout, None, 0
     key, fields = layout.key, ",".join(FieldList([layout.key, VERSION], layout.schema).asked)
-    while page := ask(follower, layout.of_versions(0, 2**63 - 1, after, _IDS_AT_ONCE)):
+    while page := ask(follower, layout.ids(None, after, _IDS_AT_ONCE)):
         job.show("comparing replicas", done := done + len(page))
         after, ids = page[-1][key], [str(each[key]) for each in page]
         if suspects := newer_than_leaders(versions(follower, ids)):

@@ -10,7 +10,7 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import JSON_HEADERS, READABLE_REPLY, HandlerRequest, quote_name
 from solrroute._engine.tasks.nodes import AskAnyNode
 from solrroute._engine.tasks.reads import Read
-from solrroute._features.admin import admin_calls
+from solrroute._features.admin import admin_calls, managed_synonyms
 from solrroute._features.admin.admin_calls import node_urls
 from solrroute._features.admin.rebuild import properties
 from solrroute._features.admin.rebuild.configset import digest_of
@@ -91,6 +91,10 @@ class Belongings:
         job, into, target = self._job, self._plan.into, self._plan.target
         self.give_properties()
         theirs = job.run(_managed_resources, target)
+        for path in self._resources.keys() - theirs.keys() if not self._plan.undoes else ():
+            if path.startswith(managed_synonyms.PATH) and self._resources[path]:
+                language = path.removeprefix(managed_synonyms.PATH)
+                managed_synonyms.install(job, into, language, self._resources[path])
         lacking = [path for path, data in theirs.items() if self._resources.get(path) and not data]
         for path in lacking:
             if not path.startswith("/schema/analysis/"):

@@ -84,9 +84,7 @@ class Changes:
         layout, after = self._old.layout, dict.fromkeys(spans)
         roots = set(also)
         while after:
-            asked = [
-                (s, layout.of_versions(*v, last, _IDS_AT_ONCE)) for (s, v), last in after.items()
-            ]
+            asked = [(s, layout.ids(v, last, _IDS_AT_ONCE)) for (s, v), last in after.items()]
             for span, response in zip([*after], self._ask(asked), strict=True):
                 documents = response["response"]["docs"]
                 roots.update(str(each.get(ROOT, each[layout.key])) for each in documents)

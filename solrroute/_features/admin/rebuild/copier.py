@@ -25,7 +25,7 @@ from solrroute._features.writing import operations as writing
 from solrroute._features.writing.encoding import UnfitRow
 from solrroute._model.batching import in_batches
 from solrroute._model.schema import ROOT
-from solrroute._model.values import text_of
+from solrroute._model.values import as_document, is_one_document, text_of
 from solrroute.errors import RebuildError, RejectedError
 from solrroute.query import any_value
 
@@ -209,7 +209,7 @@ class Copier:
 
     def _own(self, documents: Iterable[Any], origin: str) -> Iterator[list[_Found]]:
         def identified(document: Any) -> _Found:
-            _check_is_document(document, origin)
+            document = _as_document(document, origin)
             key = self._key if self._key in document else self._new_key
             return _id_of(document, key), None, document
 
@@ -226,7 +226,7 @@ class Copier:
                 break
             new = transform(dict(document)) if transform else document
             if new is not None:
-                _check_is_document(new, "transform")
+                new = _as_document(new, "transform")
                 places[id(document)] = len(documents)
                 documents.append(new := _without(drop, new, document) if drop else new)
                 if new is not document:
@@ -272,11 +272,12 @@ def _without(dropped: Sequence[str], document: Fields, before: Fields) -> Fields
     return document if kept == document else kept
 
 
-def _check_is_document(value: object, origin: str) -> None:
+def _as_document(value: object, origin: str) -> Fields:
     if isinstance(value, UnfitRow):
         raise RebuildError(f"{origin} gave a row that cannot be stored: {value.problem}.")
-    if not isinstance(value, Mapping):
+    if not is_one_document(value):
         raise RebuildError(f"{origin} gave {type(value).__name__} in place of a document.")
+    return as_document(value)
 
 
 def _id_of(document: Fields, key: str) -> str:

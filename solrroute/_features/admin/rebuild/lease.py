@@ -32,6 +32,13 @@ _DEAD_AFTER = 12.0
 _log = logging.getLogger("solrroute")
 
 
+class TakenError(RebuildError):
+    """Another process has the lease."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return RebuildError, self.args, vars(self)  # a pickle names only what is public
+
+
 class Lease:
     """The old collection has to be followed. Leaving the `with` block gives the lease up."""
 
@@ -126,7 +133,7 @@ class Lease:
         return self._job.context.cluster.state.rebuild_markers.get(self._collection, "")
 
     def _taken(self) -> RebuildError:
-        return RebuildError(f"Another process is already rebuilding {self._collection!r}.")
+        return TakenError(f"Another process is already rebuilding {self._collection!r}.")
 
 
 def _state_file_if_allowed(job: Job, collection: str) -> StateFile | None:

@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from solrroute._engine.job import Job
 from solrroute._model.state import ignoring_aliases
 from solrroute.errors import ConfigurationError, check_above_zero
 
 Fields = Mapping[str, Any]
 Transform = Callable[[dict[str, Any]], Fields | Awaitable[Fields | None] | None]
 
-DEFAULT_MAX_PAUSE = 10.0
+DEFAULT_MAX_PAUSE, DEFAULT_MIN_RATIO = 10.0, 0.9
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,8 @@ class Plan:
     """
     Attributes:
         is_hidden: Whether an alias has the name `into`.
+        prepare: Changes the new collection's schema, while that is empty.
+        prepared_as: A digest of those changes.
         undoes: For a rollback, which is a rebuild into the previous collection.
     """
 
@@ -69,11 +72,13 @@ class Plan:
     documents: Any = None  # what `index` takes
     fetch: Callable[[list[str]], Any] | None = None
     drop: tuple[str, ...] = ()
-    min_ratio: float = 0
+    min_ratio: float = DEFAULT_MIN_RATIO
     rules_checked: bool = False
     switch: bool = True
     max_pause: float = DEFAULT_MAX_PAUSE
     is_hidden: bool = False
+    prepare: Callable[[Job], None] | None = None
+    prepared_as: str | None = None
     undoes: Switch | None = None
 
     def __post_init__(self) -> None:
@@ -88,7 +93,7 @@ class Plan:
 
     @property
     def layout(self) -> list[Any]:
-        return [self.configset, self.shards, self.replicas]
+        return [self.configset, self.shards, self.replicas, self.prepared_as]
 
 
 def as_names(fields: str | Iterable[str]) -> tuple[str, ...]:

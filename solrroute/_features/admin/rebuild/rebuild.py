@@ -1,7 +1,9 @@
 """`Admin.rebuild` and `Admin.abort_rebuild`."""
 
+import inspect
 import warnings
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from typing import Any
 
 from solrroute._engine.job import Job
 from solrroute._features.admin.rebuild import configset as configsets
@@ -11,6 +13,7 @@ from solrroute._features.admin.rebuild.earlier_run import Ending
 from solrroute._features.admin.rebuild.move import Move, for_name
 from solrroute._features.admin.rebuild.plan import (
     DEFAULT_MAX_PAUSE,
+    DEFAULT_MIN_RATIO,
     Fields,
     Plan,
     RebuildReport,
@@ -41,7 +44,7 @@ def rebuild(
     documents: _Documents | Table | None = None,
     fetch: Callable[[list[str]], _Documents | Awaitable[_Documents]] | None = None,
     drop: str | Iterable[str] = (),
-    min_ratio: float = 0.9,
+    min_ratio: float = DEFAULT_MIN_RATIO,
     rules_checked: bool = False,
     switch: bool = True,
     max_pause: float = DEFAULT_MAX_PAUSE,
@@ -86,6 +89,18 @@ def rebuild(
         switch=switch,
         max_pause=max_pause,
     )
+    return carry_out(job, plan, progress)
+
+
+def plan_of(name: str, into: str, options: Mapping[str, Any]) -> Plan:
+    """For the keywords of `rebuild`. It raises `TypeError` for any other."""
+    inspect.signature(rebuild).bind(None, name, into, **options)
+    given = {**options, "drop": as_names(options.get("drop", ()))}
+    return Plan(name=name, into=into, **{n: v for n, v in given.items() if n != "progress"})
+
+
+def carry_out(job: Job, plan: Plan, progress: bool) -> RebuildReport:
+    name, into = plan.name, plan.into
     with for_name(job, name).showing(progress) as job, job.following(name, into):
         ending = earlier_run.end(job, name, lambda marker: _is_continued(job, plan, marker))
         if (old := job.run(current_collection, name)).name == into:
@@ -137,6 +152,8 @@ def _replace(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> Rebuil
         if not is_begun:
             move.step("creating")
             new_collection.create(job, plan, old, move.marker)
+            if plan.prepare:
+                plan.prepare(job)
         move.belongings.give_before_filling()
         note_files()
         return move.carry_out(is_empty=not is_begun, note_files=note_files, note_switch=note_switch)
@@ -157,5 +174,5 @@ def _report_of_earlier_run(job: Job, plan: Plan, was_cut_short: bool) -> Rebuild
     new_collection.check_is_as_planned(job, plan, marker)
     if (plan.transform or plan.documents is not None or plan.drop) and not was_cut_short:
         raise RebuildError(f"{done}. To copy the documents again, name a new collection.")
-    warnings.warn(f"{done}. Nothing was copied now.", RuntimeWarning, stacklevel=4)
+    warnings.warn(f"{done}. Nothing was copied now.", RuntimeWarning, stacklevel=5)
     return RebuildReport()

@@ -27,7 +27,7 @@ _HASH_BYTES = 6
 class Record:
     """
     Attributes:
-        layout: The configset, shards and replicas that were asked for.
+        layout: The configset, shards, replicas and changes to the schema that were asked for.
         words: A digest of the old collection's managed synonyms and stop words.
         copied_files: A digest of the old collection's configset, if the new one has a copy of that.
         files: A digest of the new collection's configset, as its documents were indexed with.

@@ -45,6 +45,7 @@ def rollback(
         into=name,
         transform=transform,
         drop=as_names(drop),
+        min_ratio=0,
         rules_checked=rules_checked,
         max_pause=max_pause,
     )

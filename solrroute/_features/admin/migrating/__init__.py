@@ -1,0 +1,1 @@
+"""Makes a schema fit a class of documents, and changes synonyms."""

@@ -1,0 +1,1 @@
+"""Reading a document, changing it, and writing it if nobody else has."""
