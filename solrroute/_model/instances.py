@@ -25,9 +25,9 @@ Writer = Callable[[Any], dict[str, Any]]
 _AS_THEY_ARE = frozenset({int, float, bool, datetime.datetime, datetime.date})
 
 
-def _writer_for(kind: type) -> Writer | None:
+def _writer_for(kind: Any) -> Writer | None:
     """None for what is no class of documents. What it returns raises `ValueError`."""
-    if issubclass(kind, Mapping) or not is_document_class(kind):
+    if not is_document_class(kind) or Mapping in kind.__mro__ or dict in kind.__mro__:
         return None
     members, has_extras = members_of(kind), is_model(kind)
     values_of = attrgetter(*(member.attribute for member in members), "__class__")

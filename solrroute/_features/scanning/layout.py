@@ -150,7 +150,7 @@ class Layout:
         return self._of_all({"fq": "*:*", "rows": 0, "facet": "true", "facet.query": queries})
 
     def ids(self, versions: tuple[int, int] | None, after: Any, rows: int) -> HandlerRequest:
-        """The ids and roots of all documents, or of those in a range of versions. Children count."""
+        """The ids and roots of all documents and children, or of those in a range of versions."""
         filters = [
             f"{VERSION}:[{versions[0]} TO {versions[1]}]" if versions else "*:*",
             *self._after(after),
