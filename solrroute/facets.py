@@ -114,7 +114,7 @@ def queries(
     """A bucket for each query, with its label as the value. The keywords are as in `terms`."""
     if not all(isinstance(each, Query) for each in labelled.values()):
         raise TypeError("A facet takes queries from solrroute.query. For Solr's syntax, see raw().")
-    if any(has(each, "knn") for each in labelled.values()):
+    if any(has(each, "knn") or has(each, "fused") for each in labelled.values()):
         raise ConfigurationError("A facet would count each shard's nearest, so it cannot take knn.")
     fields = set(map(only_field, labelled.values()))
     own_field = fields.pop() if len(fields) == 1 else None
@@ -219,6 +219,10 @@ def counted_fields(facets: Mapping[str, Facet]) -> set[str]:
 
 def multi_select_fields(facets: Mapping[str, Facet]) -> set[str]:
     return {each._field for each in _each_facet(facets) if each._field and each._is_multi_select}
+
+
+def facet_queries(facets: Mapping[str, Facet] | None) -> list[Query]:
+    return [q for f in _each_facet(facets) if f._kind == "query" for q in f._settings.values()]
 
 
 def _each_facet(facets: Mapping[str, Facet] | None) -> Iterator[Facet]:

@@ -1,15 +1,19 @@
 """Queries as values that combine with `&`, `|` and `~`. What is given as a value stays a value."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal, NoReturn
 
 import solrroute._model.typed_words as typed_words
+from solrroute._model.schema import NEST_PATH
 from solrroute._model.values import is_many, plain, text_of
+from solrroute.errors import ConfigurationError
 
 __all__ = [
     "Query",
@@ -17,19 +21,25 @@ __all__ = [
     "between",
     "everything",
     "exists",
+    "fuse",
+    "has_child",
     "knn",
     "match",
     "phrase",
     "prefix",
     "raw",
+    "similar_to",
     "term",
     "text",
+    "within",
 ]
 
-_NOTHING = "(-*:*)"
+_NOTHING = typed_words.NOTHING
 LONG_LIST = 256
 
-Kind = Literal["", "raw", "text", "knn", "long list"]  # of a single clause that needs care
+Kind = Literal[
+    "", "raw", "text", "knn", "long list", "similar", "fused", "values"
+]  # of a single clause that needs care
 
 _FIELD = re.compile(r"(?!(?:_query_|_val_|AND|OR|NOT)\Z)\w[\w.-]*")
 # Within quotes, these could end the value, begin a macro, or be changed on the way by XML.
@@ -55,6 +65,7 @@ class Query:
     _top_k: int = 0
     _looks_for: tuple[tuple[str, str], ...] = ()  # fields, each with a value
     _only: str = ""  # for a search for neighbours, a clause that they have to match afterwards
+    _given: Any = None  # what it was made of, where its text does not tell
 
     def __and__(self, other: "Query") -> "Query":
         return self._joined("and", other) if isinstance(other, Query) else NotImplemented
@@ -63,17 +74,34 @@ class Query:
         return self._joined("or", other) if isinstance(other, Query) else NotImplemented
 
     def __invert__(self) -> "Query":
-        return Query("not", "", (self,))
+        return Query("not", "", _as_parts(self))
 
     def boost(self, factor: float) -> "Query":
         """The same query, with its scores multiplied by `factor`."""
-        return Query("boost", _weight(factor), (self,))
+        return Query("boost", _weight(factor), _as_parts(self))
+
+    def boost_by(self, field: str, *, half_life: timedelta | None = None) -> "Query":
+        """The same query, with higher scores where a number is larger, or a date is later.
+
+        A number multiplies the score by 1 at 0, by 2 at 90 and by 3 at 990. With `half_life`, a
+        date that long ago halves it, and one twice as long ago leaves a third. A missing number
+        counts as 0, and a missing date as 1970.
+        """
+        name = local(field_name(field))
+        if half_life is None:
+            factor = f"log(sum(10,max(0,field({name}))))"
+        elif half_life >= timedelta(milliseconds=1):
+            span = half_life // timedelta(milliseconds=1)
+            factor = f"recip(max(0,ms(NOW,{name})),1,{span},{span})"
+        else:
+            raise ValueError(f"A half-life is a millisecond or more, not {half_life}.")
+        return Query("multiply", factor, _as_parts(self))
 
     def __str__(self) -> str:
         return self._as_text if self._parts or self._only else self._alone or self._text
 
     def __repr__(self) -> str:
-        return f"<Query {self}>"
+        return f"<Query fused of {self._parts}>" if self._kind == "fused" else f"<Query {self}>"
 
     def __bool__(self) -> NoReturn:
         raise TypeError("Queries combine with &, | and ~, and not with `and`, `or` and `not`.")
@@ -92,7 +120,10 @@ class Query:
         return self._kind == "knn" or any(part._has_knn for part in inner)
 
     def _joined(self, operator: str, other: "Query") -> "Query":
-        sides = [each._parts if each._operator == operator else (each,) for each in (self, other)]
+        sides = [
+            each._parts if each._operator == operator else (each,)
+            for each in _as_parts(self, other)
+        ]
         return Query(operator, "", sides[0] + sides[1])
 
 
@@ -107,6 +138,7 @@ def term(field: str, value: Any) -> Query:
         "",
         f"{field_name(field)}:{quoted(value)}",
         _field=field,
+        _kind="values",
         _looks_for=((field, _text(value)),),
     )
 
@@ -119,22 +151,77 @@ def any_of(field: str, values: Iterable[Any]) -> Query:
     if not is_many(values):
         raise TypeError(f"any_of takes a list of values, not {type(values).__name__}.")
     field, listed = field_name(field), [*dict.fromkeys(map(_text, values))]
-    kind: Kind = "long list" if len(listed) > LONG_LIST else ""
+    kind: Kind = "long list" if len(listed) > LONG_LIST else "values"
     first = tuple((field, each) for each in listed[:LONG_LIST])
     return Query("", _one_of(field, listed), _field=field, _kind=kind, _looks_for=first)
 
 
-def between(field: str, low: Any = None, high: Any = None) -> Query:
-    """The field has a value from `low` to `high`, both included. None leaves that end open.
+def between(
+    field: str,
+    low: Any = None,
+    high: Any = None,
+    *,
+    low_included: bool = True,
+    high_included: bool = True,
+) -> Query:
+    """The field has a value from `low` to `high`, by default with both. None leaves that end open.
 
-    A `date` as the high end includes the whole of that day, in UTC.
+    A `date` stands for the whole of that day in UTC, which is included or left out as one.
     """
-    if isinstance(high, date) and not isinstance(high, datetime):
-        high = datetime.combine(high, time(23, 59, 59, 999_000))
+    low, high = (
+        datetime.combine(end, time(23, 59, 59, 999_000)) if is_after and type(end) is date else end
+        for end, is_after in ((low, not low_included), (high, high_included))
+    )
     ends = ["*" if end is None else quoted(end) for end in (low, high)]
-    if ends[1] == '""':  # a range would take that for two quotation marks
-        return any_of(field, [""] if ends[0] in ("*", '""') else [])
-    return _on(field, f"[{'*' if ends[0] == quoted('') else ends[0]} TO {ends[1]}]")
+    if '""' in ends:  # a range would take that for two quotation marks
+        empty, is_from_empty = term(field, ""), ends[0] == "*" or (ends[0] == '""' and low_included)
+        if ends[1] == '""':
+            return empty if is_from_empty and high_included else any_of(field, [])
+        from_the_first = between(field, None, high, high_included=high_included)
+        return from_the_first if low_included else from_the_first & ~empty
+    opening = "[" if low_included or low is None else "{"
+    closing = "]" if high_included or high is None else "}"
+    return _on(field, f"{opening}{ends[0]} TO {ends[1]}{closing}")
+
+
+def within(field: str, lat: float, lon: float, km: float) -> Query:
+    """The field has a place that is at most `km` kilometres from this one."""
+    if not (isinstance(km, int | float) and math.isfinite(km) and km >= 0):
+        raise ValueError(f"km must be a number that is not negative, not {km!r}.")
+    settings = f"sfield={field_name(field)} pt={point(lat, lon)} d={km:.9f}"
+    return Query("", f"({{!geofilt {settings}}})", _field=field)
+
+
+def has_child(query: Query, label: str) -> Query:
+    """The document has a child under this label that matches all of the query.
+
+    For a grandchild, give it another `has_child`.
+    """
+    if has(query, "knn"):
+        raise ConfigurationError("has_child cannot take knn.")
+    return Query("child", field_name(label), _as_parts(query))
+
+
+def similar_to(id: Any, fields: str | Iterable[str]) -> Query:
+    """Documents that share the telling words of this one's stored fields, other than itself."""
+    names = [*map(field_name, [fields] if isinstance(fields, str) else fields)]
+    if not names:
+        raise ValueError("similar_to() needs a field to compare.")
+    settings = f"qf={','.join(names)} mintf=1 mindf=1 v={local(_text(id))}"
+    return Query("", f"({{!mlt {settings}}})", _kind="similar", _given=_text(id))
+
+
+def fuse(*queries: Query, weights: Sequence[float] | None = None) -> Query:
+    """One ranking of what any of the queries match, such as a `text` and a `knn`. It is for `find`.
+
+    Each query's scores are scaled to go from 0 to 1 over the whole collection, and a document gets
+    their weighted mean. It cannot be joined to another query: use the `filters` of `find`.
+    """
+    shares = [1.0] * len(queries) if weights is None else [float(_weight(w)) for w in weights]
+    if len(queries) < 2 or len(shares) != len(queries) or not any(shares):
+        raise ValueError("fuse takes two or more queries, and no weights or one for each.")
+    given = tuple(share / sum(shares) for share in shares)
+    return Query("fuse", "", _as_parts(*queries), _kind="fused", _given=given)
 
 
 def exists(field: str) -> Query:
@@ -159,41 +246,41 @@ def phrase(field: str, words: str) -> Query:
 
 
 def text(
-    typed: str, fields: str | Iterable[str] | Mapping[str, float], *, all_words: bool = False
+    typed: str,
+    fields: str | Iterable[str] | Mapping[str, float],
+    all_words: bool = False,
+    typos: bool = False,
+    prefix_last: bool = False,
+    phrase_boost: float | None = None,
 ) -> Query:
     """Whatever a visitor typed, as plain words to look for in these fields, with their weights.
 
     It matches any of the words, the best matches first, unless you ask for `all_words`. With no
     word it matches nothing. A text that is too long for Solr raises `ConfigurationError`.
+
+    With `typos`, a word also matches with one wrong letter from four letters on, and with two from
+    six. With `prefix_last`, the last word matches those that begin with it, unless a space follows.
+    An exact match ranks above both. `phrase_boost` rewards neighbouring words that stand together.
     """
     listed = [fields] if isinstance(fields, str) else fields
-    weights = listed if isinstance(listed, Mapping) else dict.fromkeys(listed, 1)
+    weights = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed, 1.0)
     if not weights:
         raise ValueError("text() needs a field to look in.")
-    in_fields = " ".join(f"{field_name(name)}^{_weight(each)}" for name, each in weights.items())
-    if not (words := typed_words.words_of(typed, len(weights), all_words=all_words)):
-        return Query("", _NOTHING, _kind="text")
-
-    def edismax(settings: str, syntax: str) -> str:
-        return (
-            f"({{!edismax qf='{in_fields}' {typed_words.ONLY_WORDS} {settings} v={local(syntax)}}})"
-        )
-
-    # Word by word, Solr misses a synonym of several words, and otherwise a string among them.
-    plain_words = typed_words.escaped(words)
-    as_one_string = f' "{plain_words}"^0.01' if len(words) > 1 else ""
-    apart, together = (
-        edismax("sow=true mm=0", plain_words + as_one_string),
-        edismax("sow=false mm=0", plain_words),
+    written = {field_name(name): _weight(each) for name, each in weights.items()}
+    search = typed_words.TextSearch(
+        typed,
+        tuple(written.items()),
+        all_words,
+        typos,
+        prefix_last,
+        None if phrase_boost is None else _weight(phrase_boost),
     )
-    clause = f"({apart} OR {together})^0.5"
-    if all_words:
-        in_any = edismax("sow=true mm=100%", typed_words.each_required(words, len(weights)))
-        in_one = edismax("sow=false mm=100%", plain_words)
-        clause = f"+({clause} OR {_NOTHING}) +({in_any} OR {in_one})^=0"
-    return Query(
-        "", f"({clause})", _kind="text", _looks_for=tuple((name, typed) for name in weights)
-    )
+    return of_text_search(search)
+
+
+def of_text_search(search: typed_words.TextSearch) -> Query:
+    looks_for = tuple((name, search.typed) for name, _ in search.weights) if search.words else ()
+    return Query("", search.clause(local), _kind="text", _looks_for=looks_for, _given=search)
 
 
 def knn(field: str, values: Iterable[float], top_k: int = 10) -> Query:
@@ -219,7 +306,7 @@ def raw(syntax: str) -> Query:
         outline = shorter
     # Within another query, Solr subtracts these from nothing.
     whole = f"*:* {syntax}" if _ONLY_NEGATIONS.fullmatch(outline) else syntax
-    return Query("", f"({{!query v={local(whole)}}})", _alone=syntax, _kind="raw")
+    return Query("", f"({{!query v={local(whole)}}})", _alone=syntax, _kind="raw", _given=syntax)
 
 
 def with_filters(query: Query, filters: Iterable[Query | str]) -> str:
@@ -227,6 +314,52 @@ def with_filters(query: Query, filters: Iterable[Query | str]) -> str:
     if not query._has_knn:
         return str(query)
     return _clause(query, tuple(each if isinstance(each, Query) else raw(each) for each in filters))
+
+
+def parts_of_kind(query: Query, kind: Kind) -> Iterator[Any]:
+    """What its clauses of this kind were made of."""
+    if query._kind == kind:
+        yield query._given
+    for part in query._parts:
+        yield from parts_of_kind(part, kind)
+
+
+def with_typed(query: Query, typed: str, instead: str) -> Query:
+    """The same, as if the visitor had typed something else."""
+    if query._kind == "text" and query._given.typed == typed:
+        return of_text_search(replace(query._given, typed=instead))
+    return replace(query, _parts=tuple(with_typed(each, typed, instead) for each in query._parts))
+
+
+def fused_parts(query: Query) -> list[tuple[Query, float]]:
+    """Each with its share of the score. Empty for any other query."""
+    return list(zip(query._parts, query._given, strict=True)) if query._kind == "fused" else []
+
+
+def is_knn(query: Query) -> bool:
+    return query._kind == "knn"
+
+
+def allowed_values(query: Query) -> list[dict[str, set[str]]] | None:
+    """The ways to match it, each with values for some fields. None if it is not so plain."""
+    if query._kind == "values":
+        return [{query._field or "": {value for _, value in query._looks_for}}]
+    found = [allowed_values(part) for part in query._parts]
+    if query._operator not in ("and", "or") or None in found:
+        return None
+    alternatives = [each or [] for each in found]
+    if query._operator == "or":
+        return [way for each in alternatives for way in each]
+    return [
+        {n: set.intersection(*(w[n] for w in ways if n in w)) for way in ways for n in way}
+        for ways in itertools.product(*alternatives)
+    ]
+
+
+def point(lat: float, lon: float) -> str:
+    if not (isinstance(lat, Real) and isinstance(lon, Real) and abs(lat) <= 90 and abs(lon) <= 180):
+        raise ValueError(f"({lat!r}, {lon!r}) is no latitude and longitude in degrees.")
+    return f"{float(lat):.9f},{float(lon):.9f}"
 
 
 def has(query: Query, kind: Kind) -> bool:
@@ -272,6 +405,8 @@ def among(query: Query, filters: Iterable[Query], key: str, ids: Mapping[str, li
 
 def only_field(query: Query) -> str | None:
     """The one field that it is about, if there is just one."""
+    if query._operator == "child":
+        return None
     fields = set(map(only_field, query._parts)) or {query._field}
     return fields.pop() if len(fields) == 1 else None
 
@@ -289,7 +424,8 @@ def has_value(name: str) -> str:
 
 def contains(name: str, part: str, *, at_end: bool = False) -> str:
     """The clause for documents that have a value with this in it, or at its end."""
-    return f"{has_value(name)}{_NOT_A_LETTER.sub(_code, part)}{'' if at_end else '*'}"
+    escaped = _NOT_A_LETTER.sub(r"\\\g<0>", part)  # among wildcards, Solr reads no other escape
+    return f"{has_value(name)}{escaped}{'' if at_end else '*'}"
 
 
 def any_value(name: str, values: Iterable[Any]) -> str:
@@ -315,11 +451,34 @@ def local(value: str) -> str:
     return f"'{_SPECIAL.sub(_code, value)}'"
 
 
-def _clause(query: Query, filters: tuple[Query, ...]) -> str:
-    """Its text within another query. Solr's operators have no precedence, so all is bracketed."""
+def _as_parts(*queries: Query) -> tuple[Query, ...]:
+    if not all(isinstance(each, Query) for each in queries):
+        raise TypeError("That takes queries from solrroute.query. For Solr's syntax, see raw().")
+    if any(each._kind == "fused" for each in queries):
+        raise ConfigurationError(
+            "A fused query stands alone. Use the filters of find, or its parts."
+        )
+    return queries
+
+
+def _clause(query: Query, filters: tuple[Query, ...], path: str = "") -> str:
+    """Its text within another query. Solr's operators have no precedence, so all is bracketed.
+
+    `path` is that of the children that it is about.
+    """
     inner = _filters_within(query, filters)
-    parts = [_clause(part, inner) for part in query._parts]
+    below = f"{path}/{query._text}" if query._operator == "child" else path
+    parts = [_clause(part, inner, below) for part in query._parts]
     match query._operator:
+        case "fuse":
+            raise ConfigurationError("A fused query has to ask Solr for its scale. Only find does.")
+        case "multiply":
+            return f"({{!boost b={local(query._text)} v={local(parts[0])}}})"
+        case "child":
+            # The mask has to match all that is not below the parents, also what has no children.
+            mask = f"*:* -{prefix(NEST_PATH, f'{path}/')}"
+            children = f"+({parts[0]} OR {_NOTHING}) +{term(NEST_PATH, below)}^=0"
+            return f"({{!parent which={local(mask)} score=max v={local(children)}}})"
         case "and":
             # Solr drops a clause whose text has no word, which would widen what is left.
             return f"({' '.join(f'+({part} OR {_NOTHING})' for part in parts)})"

@@ -135,6 +135,7 @@ class AsyncSolr(ClientBase[Cluster], AwaitableVerbs, Generic[R]):
     @property
     def admin(self) -> AsyncAdmin:
         """Manages the cluster's collections, with this client's credentials and time-out."""
+        self._caller.refuse_if_scoped("admin")
         return AsyncAdmin(self._caller)
 
     collection = Verb(lookups.collection)

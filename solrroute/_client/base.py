@@ -25,6 +25,7 @@ from solrroute._engine.steering import active_node
 from solrroute._net.http.credentials import Credentials
 from solrroute._net.streams import Mailbox, observable
 from solrroute.errors import ConfigurationError
+from solrroute.query import Query, has
 
 C = TypeVar("C", bound=ClusterBase)
 
@@ -35,6 +36,7 @@ class ConnectKeywords(OptionKeywords, SourceKeywords, total=False):
 
 class ClientBase(OptionAttributes, Verbs, Generic[C]):
     _cluster_type: type[C]
+    _scope: Query | None = None
     _speaks_for_cluster = False  # whether the cluster is its own, and takes its credentials
 
     def __init__(
@@ -83,6 +85,18 @@ class ClientBase(OptionAttributes, Verbs, Generic[C]):
         return view
 
     __copy__ = with_options
+
+    def scoped(self, filter: Query) -> Self:
+        """A view that can read, count, change and delete only the documents that match a filter.
+
+        What the filter cannot confine raises `ConfigurationError`, as `request` and `admin` do. To
+        write through it, make the filter of `term` and `any_of`, joined by `&` and `|`.
+        """
+        if not isinstance(filter, Query) or has(filter, "knn") or has(filter, "fused"):
+            raise TypeError("scoped takes a query from solrroute.query, without knn or fuse.")
+        view: Self = self.with_options()
+        view._scope = filter if self._scope is None else self._scope & filter
+        return view
 
     @property
     def cluster(self) -> C:
@@ -168,7 +182,12 @@ class ClientCaller(Caller):
     def context(self) -> Context:
         handle, options = self.client._handle, self.client._options
         runtime = handle.runtime()
-        return Context(runtime, options, handle.name, deadline_in(options.seconds, runtime.clock))
+        deadline = deadline_in(options.seconds, runtime.clock)
+        return Context(runtime, options, handle.name, deadline, self.client._scope)
+
+    @property
+    def is_scoped(self) -> bool:
+        return self.client._scope is not None
 
     def settings(self, recorder: CallRecorder | None = None) -> CallSettings:
         handle, options = self.client._handle, self.client._options

@@ -92,6 +92,7 @@ class Solr(ClientBase[Cluster], BlockingVerbs, ClosesOnExit, pysolr_types.Solr, 
     @property
     def admin(self) -> Admin:
         """Manages the cluster's collections, with this client's credentials and time-out."""
+        self._caller.refuse_if_scoped("admin")
         return Admin(self._caller)
 
     def search(self, q: Any, search_handler: Handler = None, **kwargs: Any) -> R:
@@ -185,11 +186,13 @@ class Solr(ClientBase[Cluster], BlockingVerbs, ClosesOnExit, pysolr_types.Solr, 
 
     def get_session(self) -> requests.Session:
         """A requests session to customise. From here on the client sends through it."""
+        self._caller.refuse_if_scoped("session")
         return super().get_session()
 
     def _send_request(
         self, method: str, path: str = "", body: Any = None, headers: Any = None, files: Any = None
     ) -> str:
+        self._caller.refuse_if_scoped("request")
         operation = raw.send_request(self._caller.context(), method, path, body, headers, files)
         return self._caller.run("request", operation)
 

@@ -9,6 +9,7 @@ from solrroute._engine.drivers import aio, blocking
 from solrroute._engine.drivers.observing import CallRecorder
 from solrroute._engine.drivers.runner import CallSettings
 from solrroute._engine.operation import Context, Operation
+from solrroute.errors import ConfigurationError
 
 T = TypeVar("T")
 
@@ -39,6 +40,16 @@ class Caller(ABC):
     @abstractmethod
     def for_collection(self, name: str, **options: Any) -> "Caller":
         """One for another name in the same cluster, with these options."""
+
+    @property
+    def is_scoped(self) -> bool:
+        return False
+
+    def refuse_if_scoped(self, what: str) -> None:
+        if self.is_scoped:
+            raise ConfigurationError(
+                f"A scoped view has no {what}, which its filter could not confine."
+            )
 
     def loop_settings(self, recorder: CallRecorder) -> CallSettings:
         """For work on the running event loop."""

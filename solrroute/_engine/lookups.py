@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from solrroute._engine.machine import Call
-from solrroute._engine.operation import Context, Operation
+from solrroute._engine.operation import Context, Operation, confined
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.task import Await
 from solrroute._engine.tasks.nodes import AskOnce
@@ -28,6 +28,7 @@ def resolve(context: Context, name: str | None = None) -> Operation[tuple[Collec
     return task.collections
 
 
+@confined
 def collection(
     context: Context, /, name: str | None = None, *, follow_aliases: bool = True
 ) -> Operation[Collection]:

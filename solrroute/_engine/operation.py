@@ -12,8 +12,10 @@ from solrroute._engine.task import Task
 from solrroute._model.state import Snapshot
 from solrroute._net.clock import Clock
 from solrroute.errors import ConfigurationError
+from solrroute.query import Query
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,12 @@ class RunBlocking:
 Operation = Generator[Call | Sleep | Emit | EmitDuring | RunBlocking, None, T]
 
 
+def confined(operation: F) -> F:
+    """Marks a verb that keeps within the context's `scope`. A scoped view refuses any other."""
+    vars(operation)["is_confined"] = True
+    return operation
+
+
 def just(call: Call) -> Operation[None]:
     yield call
 
@@ -74,6 +82,7 @@ class Context:
     options: Options
     name_or_none: str | None
     deadline: float
+    scope: Query | None = None  # the filter of a scoped view
 
     @property
     def name(self) -> str:

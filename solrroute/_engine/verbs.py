@@ -38,6 +38,13 @@ class AwaitableVerbs(HasCaller):
     """Its verbs are awaited."""
 
 
+def _caller_for(owner: HasCaller, operation: Callable[..., Any]) -> Caller:
+    caller = owner._caller
+    if not hasattr(operation, "is_confined"):
+        caller.refuse_if_scoped(operation.__name__)
+    return caller
+
+
 class _Verb:
     def __init__(self, operation: Callable[..., Any]) -> None:
         self._operation = operation
@@ -84,7 +91,7 @@ class Verb(_WithResult[P, T]):
         operation = self._operation
 
         def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
-            caller = self._caller
+            caller = _caller_for(self, operation)
             return caller.run(operation.__name__, operation(caller.context(), *args, **kwargs))
 
         return method
@@ -93,7 +100,7 @@ class Verb(_WithResult[P, T]):
         operation = self._operation
 
         async def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
-            caller = self._caller
+            caller = _caller_for(self, operation)
             work = operation(caller.context(), *args, **kwargs)
             return await caller.run_async(operation.__name__, work)
 
@@ -110,7 +117,7 @@ class JobVerb(_WithResult[P, T]):
         work = self._operation
 
         def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
-            return work(Job.of(self._caller), *args, **kwargs)
+            return work(Job.of(_caller_for(self, work)), *args, **kwargs)
 
         return method
 
@@ -125,7 +132,7 @@ class JobVerb(_WithResult[P, T]):
                     return lambda *given: bridge.resolved(value(*given))
                 return value
 
-            caller, bridge = self._caller, Bridge()
+            caller, bridge = _caller_for(self, work), Bridge()
             args, kwargs = tuple(map(plain, args)), {n: plain(v) for n, v in kwargs.items()}
             return await bridge.run(lambda is_over: work(Job.of(caller, is_over), *args, **kwargs))
 
@@ -161,7 +168,7 @@ class RowsVerb(_Verb, Generic[P]):
         operation = self._operation
 
         def method(self: HasCaller, /, *args: Any, **kwargs: Any) -> Any:
-            work = operation((caller := self._caller).context(), *args, **kwargs)
+            work = operation((caller := _caller_for(self, operation)).context(), *args, **kwargs)
             return items(only_once(stream(caller, operation.__name__, work)))
 
         return method

@@ -91,6 +91,9 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
         wanted = [each for each in visible if each[set_up.key] == one]
         assert solr.find(q.term(set_up.key, one) & q.everything()).total == len(wanted)
 
+    if "find" not in set_up.refused:
+        check_relevance_and_scopes(solr, set_up, visible)
+
     files = [cloud.tmp_path / f"export.{suffix}" for suffix in ("jsonl", "csv", "parquet")]
     for file in files:
         step = "parquet" if file.suffix == ".parquet" and "parquet" in set_up.refused else "copy"
@@ -127,6 +130,41 @@ def test_it_is_equal_or_refused_by_name(cloud, kind):
         solr.admin.rollback(cloud.name)
         assert cloud.aliases() == {}
         assert held(cloud, set_up) == latest
+
+
+def check_relevance_and_scopes(solr, set_up, visible):
+    """Each gives the right answer, or says that the handler is in its way."""
+
+    def found(client, query, **options):
+        page = client.find(query, fields=[key], limit=1000, **options)
+        assert page.total == len(page.documents)
+        return Counter(each[key] for each in page.documents)
+
+    key, one = set_up.key, visible[0][set_up.key]
+    own, titled = Counter(d[key] for d in visible if d[key] == one), Counter()
+    titled.update(d[key] for d in visible if "Dune" in str(d.get("title_t")))
+    forgiving, view = q.text("dnue", ["title_t"], typos=True), solr.scoped(q.term(key, one))
+    checks = [
+        lambda: found(solr, forgiving.boost_by("absent_i")) == titled,
+        lambda: found(solr, q.fuse(forgiving, q.term(key, one))) == titled | own,
+        lambda: (
+            solr.find(forgiving, fields=[key], suggest=True).suggestion
+            == ("dune" if titled else None)
+        ),
+        lambda: (
+            found(solr, q.everything(), near=("absent_p", 0, 0), collapse="absent_s").total()
+            == len(visible)
+        ),
+        lambda: (
+            found(view, q.everything()) == own == Counter(d[key] for d in view.scan(fields=[key]))
+        ),
+    ]
+    for number, check in enumerate(checks):
+        try:
+            assert check(), number
+        except solrroute.ConfigurationError as error:
+            assert "another search_handler" in str(error)
+            assert set_up.xml or set_up.config
 
 
 def check_diff_and_sync(cloud, solr, kind):

@@ -10,6 +10,7 @@ import orjson
 
 from solrroute._engine.job import Job
 from solrroute._engine.lookups import resolve
+from solrroute._engine.operation import confined
 from solrroute._engine.updates import destination
 from solrroute._features.comparing.as_stored import AsStored, form_of_given
 from solrroute._features.comparing.comparison import Comparison, Digester, Expected
@@ -21,6 +22,7 @@ from solrroute._features.indexing.report import Outcome
 from solrroute._features.scanning.position import Part, ScanPage
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.schema.field_lists import is_glob, matches
+from solrroute._features.searching import confining
 from solrroute._features.writing.encoding import Encoder
 from solrroute._model.collection import Shard
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, VERSION
@@ -30,6 +32,7 @@ from solrroute.errors import ConfigurationError
 Fields = str | Iterable[str] | None
 
 
+@confined
 def diff(
     job: Job, /, rows: Source, q: Any = "*:*", fields: Fields = None, *, progress: bool = False
 ) -> Diff:
@@ -60,6 +63,8 @@ class Differ:
             Selection.of({"q": q}, fields, True), leaders_only=True, may_lose=ANY_FIELD
         )
         self._fields = self._selection.fields
+        if job.context.scope is not None:
+            confining.check_params({"q": q})
         collection, *others = job.run(resolve, name)
         if others or name in job.context.cluster.state.routed_aliases:
             raise ConfigurationError(f"{name!r} is not known to be one collection. Name just one.")

@@ -14,6 +14,7 @@ from typing import Any
 import orjson
 
 from solrroute._engine.job import Job
+from solrroute._engine.operation import confined
 from solrroute._engine.updates import Update, destination, route_to
 from solrroute._engine.verdicts import VERSION_CHECKS
 from solrroute._features.comparing.diffing import Differ, Fields
@@ -73,6 +74,7 @@ class SyncReport:
         )
 
 
+@confined
 def sync(
     job: Job,
     /,

@@ -14,9 +14,10 @@ from solrroute._engine.operation import Operation, just
 from solrroute._extras import needs_extra
 from solrroute._features.indexing.followed_schema import FollowedSchema
 from solrroute._features.indexing.frames import Destination
-from solrroute._features.indexing.pipeline import Pipeline
+from solrroute._features.indexing.pipeline import Pipeline, Sending
 from solrroute._features.indexing.report import IndexKeywords, IndexOptions, Report
 from solrroute._features.writing.commits import commit_written
+from solrroute._features.writing.confining import confine
 from solrroute._features.writing.encoding import Encoder
 from solrroute._features.writing.operations import UpdateRequests, encoder_for
 from solrroute._model.state import Snapshot
@@ -79,6 +80,7 @@ class Bulk:
         self._name, self._new_context = caller.name, caller.context
         self.target, self._is_closed = settings.target, settings.is_closed
         options, context = IndexOptions(**keywords), caller.context()
+        self._is_scoped = caller.is_scoped
         within = None if options.commit_within is None else round(options.commit_within * 1000)
         self._requests = UpdateRequests.of(
             context, options.handler, options.params, options.commit, commitWithin=within
@@ -209,8 +211,9 @@ class Bulk:
     def step(self, send: Callable[[Operation[None], WhenDone], None]) -> float | None:
         """One turn. Returns how long to wait to be woken, or None when all is reported."""
         calls, wake_at = self.pipeline.advance(self.target.state, self.target.clock.now())
-        for call in calls:
-            send(just(call), partial(self.pipeline.returned, call))
+        for each in calls:
+            operation = self._within_scope(each) if self._is_scoped else just(each.call)
+            send(operation, partial(self.pipeline.returned, each.call))
         if self.pipeline.is_over:
             self._shown.close()
             self._is_reported = True
@@ -218,6 +221,10 @@ class Bulk:
         if self._is_reported:
             return None
         return min(max(wake_at - self.target.clock.now(), 0), _LONGEST_WAIT)
+
+    def _within_scope(self, sending: Sending) -> Operation[None]:
+        sending.batch.keep_only((yield from confine(self._new_context(), list(sending.updates))))
+        yield sending.call
 
     def commit(self) -> Operation[object] | None:
         is_due = self._wants_commit and self._requests.commit and not self.pipeline.error

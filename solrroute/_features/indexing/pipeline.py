@@ -17,7 +17,7 @@ from functools import partial
 from http import HTTPStatus
 from itertools import repeat, starmap
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from solrroute._engine.machine import Call
 from solrroute._engine.request import HandlerRequest
@@ -47,6 +47,12 @@ class Flush:
     """Done once `settled_count` reaches its position, which the coordinator fills in."""
 
     position: float = math.inf
+
+
+class Sending(NamedTuple):
+    call: Call
+    batch: Batch  # its one task
+    updates: Sequence[Update]
 
 
 # An id, a body and a token. Unlike an object, it costs the garbage collector next to nothing.
@@ -172,7 +178,7 @@ class Pipeline:
 
     # For the coordinator.
 
-    def advance(self, state: Snapshot, now: float) -> tuple[list[Call], float]:
+    def advance(self, state: Snapshot, now: float) -> tuple[list[Sending], float]:
         """The calls to start, and when to come back if nothing happens before."""
         is_shut = self._is_shut
         if is_shut and self._is_idle():  # not in a turn that ran callbacks, as they may add more
@@ -278,11 +284,11 @@ class Pipeline:
             self._queues.place(run, collection, now, self._position)
             self._position = Position(self._position.count + len(run), run[-1].token)
 
-    def _call_for(self, pending: PendingBatch, now: float) -> Call:
+    def _call_for(self, pending: PendingBatch, now: float) -> Sending:
         batch = self._new_batch(pending.updates, owner=pending.owner)
         call = Call([WithCurrentState(batch)], now + self._timeout, tolerates_unknown=True)
         self._calls[call], pending.sent_at = pending, now
-        return call
+        return Sending(call, batch, pending.updates)
 
     def _adjust_pace(self, call: Call, now: float) -> None:
         batch = self._calls[call]

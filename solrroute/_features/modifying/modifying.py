@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from solrroute._engine.operation import Context, Operation, Sleep
+from solrroute._engine.operation import Context, Operation, Sleep, confined
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.verdicts import VERSION_CHECKS
 from solrroute._features.scanning.fields import is_made_by_solr
@@ -41,6 +41,7 @@ _PAUSES = (0.005, 0.25)  # seconds, the first and the longest
 _LIST_FIELDS = HandlerRequest("GET", "admin/luke", {**READABLE_REPLY, "numTerms": 0})
 
 
+@confined
 def modify(
     context: Context,
     /,

@@ -22,10 +22,11 @@ from solrroute._features.scanning.selection import Selection
 from solrroute._features.scanning.tasks import SHARDS_AT_ONCE, PartQueue
 from solrroute._features.schema.fetching import fetch_schema, unique_key
 from solrroute._features.schema.field_lists import is_glob
+from solrroute._features.searching import confining
 from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._features.searching.preference import with_preference
 from solrroute._features.searching.prepared_queries import refuse_long_lists
-from solrroute._features.searching.reading import search_request
+from solrroute._features.searching.reading import check_sources, search_request
 from solrroute._model.collection import Collection
 from solrroute._model.state import ignoring_aliases
 from solrroute.errors import ConfigurationError, RejectedError, ServerError
@@ -41,6 +42,8 @@ def begin(
     context: Context, selection: Selection, position: Position, *, lists_fields: bool = False
 ) -> Operation[Layouts]:
     """Unless the scan has begun, gives the position its parts and its total."""
+    if context.scope is not None:
+        selection = yield from _within_scope(context, selection)
     if position.total is None:
         yield from context.call(WithCurrentState(task := Await(context.name)))
         narrowing = HandlerRequest("GET", "", selection.params)
@@ -63,6 +66,15 @@ def begin(
     if position.total is None:
         position.remaining, position.total = remaining, sum(t.found for t in tallies.values())
     return layouts
+
+
+def _within_scope(context: Context, selection: Selection) -> Operation[Selection]:
+    own, search = selection.params.get("fq", []), search_request(context, {}, None)
+    filters = yield from confining.scope_filters(
+        context, search, bool(own) or selection.ignores_handler
+    )
+    yield from check_sources(context, selection.queries)
+    return replace(selection, params={**selection.params, "fq": [*own, *map(str, filters)]})
 
 
 def read(

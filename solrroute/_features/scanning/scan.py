@@ -15,6 +15,7 @@ from solrroute._features.scanning import operations
 from solrroute._features.scanning.position import Position, ScanPage
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.schema.building import builder_for
+from solrroute._features.searching import confining
 from solrroute._model.values import Document
 from solrroute._net.clock import Clock
 
@@ -42,6 +43,8 @@ class ScanBase:
         if into and fields is None and "*" not in (own := builder.fields_of_trees):
             fields = own
         self._selection = Selection.of(params, fields, reindexable)
+        if caller.is_scoped:
+            confining.check_params({**params, "fl": self._selection.fields})
         fingerprint = self._selection.fingerprint(caller.name)
         if resume is None:
             self._position = Position(fingerprint, round(Clock().time_of_day() * 1000), {})

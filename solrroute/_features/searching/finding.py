@@ -2,30 +2,29 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypedDict, TypeVar
 
 from solrroute._engine.lookups import resolve
-from solrroute._engine.operation import Context, Operation
+from solrroute._engine.operation import Context, Operation, confined
 from solrroute._engine.request import HandlerRequest
 from solrroute._features.schema.building import Builder, builder_for
 from solrroute._features.schema.fetching import recent_schema, unique_key
-from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name
-from solrroute._features.schema.stored_forms import as_boolean
+from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name, matches
 from solrroute._features.schema.typed_values import Dates, dates_for
-from solrroute._features.searching import reading
-from solrroute._features.searching.handlers import HandlerParams, handler_params, refuse
+from solrroute._features.searching import confining, find_checks, reading
+from solrroute._features.searching.collapsing import GROUP, collapsing_filter, group_sizes
+from solrroute._features.searching.fusing import text_of_any_query
+from solrroute._features.searching.handlers import handler_params, refuse
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
-from solrroute._features.searching.paging import Cursor, Pager, is_partial
-from solrroute._features.searching.parameters import refuse_overridden
+from solrroute._features.searching.paging import Cursor, Pager, is_partial, on_the_same_replicas
 from solrroute._features.searching.preference import with_preference
 from solrroute._features.searching.prepared_queries import (
     each_with_overall_nearest,
-    query_text,
-    refuse_long_lists,
 )
 from solrroute._features.searching.reading import search_request
 from solrroute._features.searching.sorting import order_for
+from solrroute._features.searching.suggesting import suggestion
 from solrroute._model.schema import Schema
 from solrroute._model.values import Document, as_list
 from solrroute.errors import ConfigurationError
@@ -33,24 +32,24 @@ from solrroute.facets import (
     Facet,
     FacetRequest,
     FacetResult,
-    counted_fields,
+    facet_queries,
     multi_select_fields,
     results_of,
 )
 from solrroute.query import (
     Query,
     field_name,
-    fields_in,
+    fused_parts,
     has,
     local,
     only_field,
-    values_in,
+    point,
 )
 
 D = TypeVar("D")
 
 _SELECT_A_PAGE = frozenset({"start", "rows", "cursorMark"})
-_FOR_SOLRS_SYNTAX = frozenset({"df", "q.op"})
+_DISTANCE = "solrroute_km"
 
 
 @dataclass(slots=True)
@@ -66,6 +65,9 @@ class Page(Generic[D]):
         next_cursor: The `cursor` for the next page. None at the end, and when paging by `offset`.
         is_partial: Whether Solr left out a shard or ran out of time, so that some may be missing.
         raw: Solr's whole response.
+        distances: With `near`, the kilometres to each document that has a place, by its id.
+        groups: With `collapse`, how many matching documents each one stands for, by its id.
+        suggestion: With `suggest`, the visitor's text with corrected words, or None.
     """
 
     total: int
@@ -75,6 +77,9 @@ class Page(Generic[D]):
     next_cursor: str | None
     is_partial: bool
     raw: dict[str, Any]
+    distances: dict[str, float] = field(default_factory=dict)
+    groups: dict[str, int] = field(default_factory=dict)
+    suggestion: str | None = None
 
 
 class FindKeywords(TypedDict, total=False):
@@ -88,9 +93,13 @@ class FindKeywords(TypedDict, total=False):
     cursor: str | None
     facets: Mapping[str, Facet] | None
     highlight: str | Iterable[str]
+    near: tuple[str, float, float] | None
+    collapse: str | None
+    suggest: bool
     params: Mapping[str, Any] | None
 
 
+@confined
 def find(
     context: Context,
     /,
@@ -105,6 +114,9 @@ def find(
     cursor: str | None = None,
     facets: Mapping[str, Facet] | None = None,
     highlight: str | Iterable[str] = (),
+    near: tuple[str, float, float] | None = None,
+    collapse: str | None = None,
+    suggest: bool = False,
     params: Mapping[str, Any] | None = None,
 ) -> Operation[Page[Any]]:
     """Search with a query from `solrroute.query`, and return one page of typed results.
@@ -120,6 +132,10 @@ def find(
         cursor: The `next_cursor` of the page before, in place of an `offset`.
         facets: A name for each facet from `solrroute.facets`.
         highlight: The fields to give snippets of.
+        near: A field of places, a latitude and a longitude. The page then has `distances`, and
+            without a `sort` the nearest come first.
+        collapse: A field. Of the documents that share a value in it, only the first is given.
+        suggest: Whether to offer a correction, if a word of the query's `text` has no hits.
         params: Further parameters for Solr, such as `timeAllowed`.
     """
     filters = [filters] if isinstance(filters, Query | str) else [*filters]
@@ -129,6 +145,8 @@ def find(
         raise ValueError("offset and limit cannot be negative, and a cursor takes no offset.")
     collections, params = (yield from resolve(context)), params or {}
     name, key = collections[0].name, (yield from unique_key(context, collections[0]))
+    distance = near and f"geodist({field_name(near[0])},{point(*near[1:])})"
+    sort = sort or (distance and f"{distance} asc") or None
     order, builder = order_for(sort, key), into and builder_for(into)
     if cursor and cursor != "*":
         at = Cursor.parse(cursor, order)
@@ -137,9 +155,13 @@ def find(
     highlighted = [*map(field_name, _listed(highlight))]
     ours: dict[str, Any] = {"defType": "lucene", "sort": order, "omitHeader": "false", "wt": "json"}
     if params:
-        given = {"fq": filters, "fl": fields or builder, "json.facet": facets}
+        given = {
+            "fq": filters or collapse or context.scope is not None,
+            "fl": fields or builder,
+            "json.facet": facets,
+        }
         own = {"q", *ours, *_SELECT_A_PAGE, *filter(given.get, given)}
-        _check_params(
+        find_checks.check_params(
             params,
             own | (highlighting_params(highlighted, None).keys() if highlighted else set()),
             query,
@@ -147,29 +169,44 @@ def find(
         )
     entries = tuple(entries_of(fields)) if fields else ()
     schema = yield from recent_schema(context, name, _names_in(entries))
-    _check_fields(schema, [query, *filters], facets)
+    find_checks.check_fields(schema, [query, *filters], facets)
     search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
+    if context.scope is not None:
+        confining.check_params({**params, "fl": entries})
+        confining.check_queries(queries := [query, *filters, *facet_queries(facets)])
+        yield from reading.check_sources(context, queries)
+        filters += yield from confining.scope_filters(context, search, bool(filters))
+        search = confining.confined_search(search)
     if context.options.rules:
         search = yield from with_preference(context, search)
     added = yield from handler_params(context, name, key, search)
     shards = sum(len(each.active_shards) for each in collections)
-    _check_handler(
+    find_checks.check_handler(
         added,
         order if sort else None,
-        bool(filters or params.get("fq")),
+        bool(filters or collapse or params.get("fq")),
         shards > 1 and "score " in order,
     )
     if shards > 1:
         ours["distrib"] = params.get("distrib", "true")
 
+    if fused_parts(query):  # or else its scale would differ from page to page
+        search = on_the_same_replicas(context, search, added)
     filters = yield from each_with_overall_nearest(context, search, filters)
-    text = yield from query_text(context, search, query, filters)
+    text = yield from text_of_any_query(context, search, query, filters)
+    suggested = (
+        (yield from suggestion(context, search, query, filters, schema)) if suggest else None
+    )
     if filters:
         ours["fq"] = [
             _tagged(f"t{n}", str(each)) if facets else str(each) for n, each in enumerate(filters)
         ]
-    if builder and (only_parents := builder.without_children):
-        ours["fq"] = [*ours.get("fq", as_list(params.get("fq", []))), f"{{!lucene}}{only_parents}"]
+    further = (
+        [f"{{!lucene}}{builder.without_children}"] if builder and builder.without_children else []
+    )
+    if further := further + ([collapsing_filter(collapse, order)] if collapse else []):
+        # A handler's default filters give way only to the caller's.
+        ours["fq"] = [*(ours.get("fq") or as_list(params.get("fq", added.filters))), *further]
     faceting = None
     if facets:
         others = yield from _queries_without_filters(context, search, query, filters, facets)
@@ -182,6 +219,14 @@ def find(
         ours["q"] = text
     if field_list := _field_list(entries, builder, schema):
         ours |= {"fl": ",".join(field_list.asked), "echoParams": params.get("echoParams", "all")}
+    computed = {_DISTANCE: distance, GROUP: collapse and f"field({local(collapse)})"}
+    if computed := {name: function for name, function in computed.items() if function}:
+        if "fl" in added.forced or not key:
+            refuse("sets fl itself, or has no id to tell documents by")
+        listed = [ours.get("fl") or search.param("fl") or "*", *FieldList([key], schema).asked]
+        ours["fl"] = ",".join(
+            [*listed, *(f"{name}:{function}" for name, function in computed.items())]
+        )
     if highlighted:
         ours |= highlighting_params(highlighted, schema)
     search = search.with_params(ours)
@@ -195,8 +240,18 @@ def find(
         if not (faceting and faceting.widen_if_unsure(response.get("facets", {}))):
             break
     found = response["response"]
+    if context.scope is not None:
+        response = confining.confined_response(response, "facets")
     if field_list and (fl := response["responseHeader"].get("params", {}).get("fl")):
         field_list.check_against(fl)
+    by_id = {str(each[key]): dict(each) for each in found["docs"]} if computed else {}
+    groups = (
+        (yield from group_sizes(context, collections, search, collapse, by_id)) if collapse else {}
+    )
+    unasked = [*computed, *([key] if entries and not matches(key or "", entries) else [])]
+    for document in found["docs"] if computed else ():
+        for each in unasked:
+            document.pop(each, None)
     returned = field_list.trimmed(found["docs"]) if field_list else found["docs"]
     dates = yield from _dates(context, name, schema, returned)
     documents = dates.in_documents(returned)
@@ -208,9 +263,14 @@ def find(
         following.text(order) if following and limit and not offset else None,
         is_partial(response),
         response,
+        # One without a place is infinitely far, which Solr writes as text.
+        {i: d[_DISTANCE] for i, d in by_id.items() if isinstance(d.get(_DISTANCE), int | float)},
+        groups,
+        suggested,
     )
 
 
+@confined
 def get(
     context: Context, /, id: Any, *, route: Any = None, into: type | None = None, **params: Any
 ) -> Operation[Any]:
@@ -241,52 +301,6 @@ def get(
     return built if isinstance(found, list) else next(iter(built), None)
 
 
-def _check_params(
-    params: Mapping[str, Any], own: set[str], query: Query, filters: Sequence[Query]
-) -> None:
-    if taken := sorted(params.keys() & own):
-        raise ValueError(f"find sets {', '.join(taken)} itself.")
-    if not has(query, "raw"):
-        refuse_overridden(query, params)
-    has_syntax = any(has(each, "raw") for each in (query, *filters))
-    if not has_syntax and params.keys() <= _FOR_SOLRS_SYNTAX:
-        raise ConfigurationError(f"{', '.join(params)} would have no effect without a raw() query.")
-
-
-def _check_handler(
-    added: HandlerParams, sort: str | None, has_filters: bool, merges_scores: bool
-) -> None:
-    if sort and added.forced.get("sort", sort) != sort:
-        refuse("sets sort itself")
-    if has_filters and "fq" in added.forced:
-        refuse("sets fq itself, and would ignore the filters")
-    if merges_scores and "score" not in added.forced.get("fl", "score"):
-        refuse("sets fl itself, so that its shards give no scores")
-
-
-def _check_fields(
-    schema: Schema | None, queries: Sequence[Query], facets: Mapping[str, Facet] | None
-) -> None:
-    """Solr answers these with nothing, and with no error."""
-    if not schema:
-        return
-    refuse_long_lists(queries, schema)
-    for name in (name for query in queries for name in fields_in(query)):
-        if (field := schema.field(name)) and not (field.has("indexed") or field.has("docValues")):
-            raise ConfigurationError(
-                f"{name!r} cannot be searched: it is not indexed, and has no docValues."
-            )
-    for name, value in (each for query in queries for each in values_in(query)):
-        if (field := schema.field(name)) and field.kind == "bool" and as_boolean(value) is None:
-            raise ConfigurationError(f"{name!r} holds booleans, and Solr would misread {value!r}.")
-    for name in counted_fields(facets) if facets else ():
-        if (field := schema.field(name)) and not field.can_be_counted:
-            raise ConfigurationError(
-                f"Solr cannot count the values of {name!r}, which has no docValues. "
-                "Copy it to a string field, and count that."
-            )
-
-
 def _queries_without_filters(
     context: Context,
     search: HandlerRequest,
@@ -296,9 +310,9 @@ def _queries_without_filters(
 ) -> Operation[dict[str | None, str]]:
     """Without the filters on a facet's field, other documents are the nearest."""
     texts: dict[str | None, str] = {}
-    for name in multi_select_fields(facets) if has(query, "knn") else ():
+    for name in multi_select_fields(facets) if has(query, "knn") or fused_parts(query) else ():
         if len(others := [each for each in filters if only_field(each) != name]) < len(filters):
-            texts[name] = yield from query_text(context, search, query, others)
+            texts[name] = yield from text_of_any_query(context, search, query, others)
     return texts
 
 

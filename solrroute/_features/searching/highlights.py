@@ -1,7 +1,9 @@
 """Snippets of HTML for `find`, in which only our own marks are not escaped."""
 
 import html
+import re
 import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +40,17 @@ def highlights_in(
         id_: {name: list(map(_as_html, snippets.get(name, ()))) for name in fields}
         for id_, snippets in response.get("highlighting", {}).items()
     }
+
+
+def marked_words(response: Mapping[str, Any]) -> Counter[str]:
+    """In lower case, each with how often it is marked."""
+    marked = re.compile("(.*?)".join(_MARKS), re.DOTALL)
+    fields = (
+        each for document in response.get("highlighting", {}).values() for each in document.values()
+    )
+    return Counter(
+        word.lower() for snippets in fields for word in marked.findall(" ".join(snippets))
+    )
 
 
 def _as_html(snippet: str) -> str:

@@ -106,7 +106,7 @@ class Pager:
         if is_grouped:
             request = request.with_params({"group.main": "true"})
         if goes_by_score := self._replicas_may_differ():
-            request = self._on_the_same_replicas(request)
+            request = on_the_same_replicas(self.context, request, added)
         has_cursors = self.may_use_marks and not (
             is_grouped or request.param("rq") or added.is_reranking or "sort" in added.forced
         )
@@ -171,13 +171,6 @@ class Pager:
         has_copies = any(len(shard.replicas) > 1 for shard in shards)
         return has_copies and "score " in self.request.param("sort")
 
-    def _on_the_same_replicas(self, request: HandlerRequest) -> HandlerRequest:
-        own = request.param("shards.preference") or self.added.preference
-        rules = own or self.context.cluster.state.default_preference
-        if "replica.base" not in rules:
-            rules = f"{rules},{_SAME_REPLICAS}".lstrip(",")
-        return request.with_params({"shards.preference": rules, "shards.info": "true"})
-
     def _ask_the_same_replicas(self, request: HandlerRequest, tags: str) -> Operation[Attempt]:
         """A hedge or a slow node can bring in others, so then it asks again, but not for long."""
         context, wanted = self.context, textwrap.wrap(tags, _TAG_LENGTH)
@@ -203,6 +196,20 @@ class Pager:
             return read(context, request)
         task = Read(context.name, request, sticky=context.options.sticky)
         return answer_to(context, task.as_search(context.options.hedge))
+
+
+def on_the_same_replicas(
+    context: Context, request: HandlerRequest, added: HandlerParams
+) -> HandlerRequest:
+    """As every other request with this `NOW`."""
+    rules = (
+        request.param("shards.preference")
+        or added.preference
+        or context.cluster.state.default_preference
+    )
+    if "replica.base" not in rules:
+        rules = f"{rules},{_SAME_REPLICAS}".lstrip(",")
+    return request.with_params({"shards.preference": rules, "shards.info": "true"})
 
 
 def is_partial(response: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Settles the parts of a query whose meaning depends on the collection, before it is sent."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from solrroute._engine.lookups import resolve
@@ -12,7 +13,7 @@ from solrroute._features.schema.field_lists import FieldList
 from solrroute._features.searching.handlers import HandlerParams, handler_params, refuse
 from solrroute._features.searching.parameters import refuse_overridden
 from solrroute._model.schema import Schema
-from solrroute.errors import ConfigurationError
+from solrroute.errors import ConfigurationError, ServerError
 from solrroute.query import LONG_LIST, Query, among, fields_in, has, knn_clauses, raw, with_filters
 
 # Those that a search for the nearest has to share with the search that it is for.
@@ -56,9 +57,15 @@ def query_text(
     """For a search with these filters. Those of its handler apply before any `knn` too."""
     if not has(query, "knn"):
         return str(query)
+    before = yield from with_handlers_filters(context, search, filters)
+    return with_filters((yield from with_overall_nearest(context, search, query, before)), before)
+
+
+def with_handlers_filters(
+    context: Context, search: HandlerRequest, filters: Sequence[Query]
+) -> Operation[list[Query]]:
     added = yield from _handler_params(context, search)
-    before = [*filters, *map(raw, added.further_filters if filters else added.filters)]
-    return with_filters((yield from _with_overall_nearest(context, search, query, before)), before)
+    return [*filters, *map(raw, added.further_filters if filters else added.filters)]
 
 
 def each_with_overall_nearest(
@@ -67,7 +74,7 @@ def each_with_overall_nearest(
     narrowed = list(filters)
     for at, each in enumerate(filters):
         if has(each, "knn"):
-            narrowed[at] = yield from _with_overall_nearest(context, search, each, [])
+            narrowed[at] = yield from with_overall_nearest(context, search, each, [])
     return narrowed
 
 
@@ -93,7 +100,7 @@ def _handler_params(context: Context, search: HandlerRequest) -> Operation[Handl
     return (yield from handler_params(context, collection.name, key, search))
 
 
-def _with_overall_nearest(
+def with_overall_nearest(
     context: Context, search: HandlerRequest, query: Query, filters: Sequence[Query]
 ) -> Operation[Query]:
     """Solr gives each shard's nearest. This first asks which of those are the nearest of all."""
@@ -102,31 +109,75 @@ def _with_overall_nearest(
     hides_shards = state.has_fixed_urls and context.name in state.routed_aliases
     if sum(len(shards_visited(c, search)) for c in collections) <= 1 and not hides_shards:
         return query
+    found = Nearest(context, (yield from helping_request(context, search)), query, filters)
+    yield from context.call(*found.tasks)
+    return found.query()
+
+
+def helping_request(context: Context, search: HandlerRequest) -> Operation[HandlerRequest]:
+    """For a search whose answer goes into this one. It gives ids and scores, and has no filter."""
     if forced := sorted((yield from _handler_params(context, search)).forced.keys() - {"fq"}):
-        refuse(f"sets {forced[0]} itself, so it cannot tell the nearest of several shards")
-    key = (yield from unique_key(context, collections[0])) or ""
-    fl = ",".join(FieldList([key], (yield from recent_schema(context, collections[0].name))).asked)
-    ours = {**READABLE_REPLY, "defType": "lucene", "fl": fl, "sort": f"score desc,{key} asc"}
+        refuse(f"sets {forced[0]} itself, so that one search cannot prepare another")
+    collection = (yield from resolve(context))[0]
+    key = (yield from unique_key(context, collection)) or ""
+    fl = ",".join(FieldList([key], (yield from recent_schema(context, collection.name))).asked)
+    ours = {
+        **READABLE_REPLY,
+        "defType": "lucene",
+        "fl": f"{fl},score",
+        "sort": f"score desc,{key} asc",
+    }
     ours |= {
         "start": "0",
-        "distrib": "true",
         "fq": "*:*",
         **dict.fromkeys(("group", "facet", "hl", "spellcheck"), "false"),
     }
+    ours |= {} if context.cluster.state.has_fixed_urls else {"distrib": "true"}
     shared = {n: v for n, v in search.params.items() if n in (*_SHARED_PARAMS, "qt")}
-    tasks = {}
-    for text, top_k in knn_clauses(query, filters):
-        request = HandlerRequest(
-            "GET", search.handler, {**shared, **ours, "q": text, "rows": top_k}
-        )
-        task = Read(context.name, request, sticky=context.options.sticky)
-        tasks[text] = task.as_search(context.options.hedge), top_k
-    yield from context.call(*(task for task, _ in tasks.values()))
-    ids = {}
-    for text, (task, top_k) in tasks.items():
-        assert task.answer
-        found = task.answer.response["response"]
-        ids[text] = [document[key] for document in found["docs"][:top_k]]
-        if len(ids[text]) < min(top_k, found["numFound"]):
+    return replace(search, params={**shared, **ours})
+
+
+def search_task(context: Context, request: HandlerRequest) -> Read:
+    return Read(context.name, request, sticky=context.options.sticky).as_search(
+        context.options.hedge
+    )
+
+
+def response_to(task: Read) -> dict[str, Any]:
+    """A part of the collection would give a wrong answer to the search that this is for."""
+    assert task.answer
+    if task.answer.response["responseHeader"].get("partialResults") and not task.query.is_true(
+        "shards.tolerant"
+    ):
+        raise ServerError("Solr gave only partial results for a search that prepares this one.")
+    return task.answer.response
+
+
+class Nearest:
+    """Asks for the overall nearest of each `knn` in a query."""
+
+    def __init__(
+        self, context: Context, helping: HandlerRequest, query: Query, filters: Sequence[Query]
+    ) -> None:
+        self._query, self._filters = query, filters
+        self._key = helping.param("sort").removeprefix("score desc,").removesuffix(" asc")
+        self._asked = {
+            text: (search_task(context, helping.with_params({"q": text, "rows": top_k})), top_k)
+            for text, top_k in knn_clauses(query, filters)
+        }
+        self.tasks = [task for task, _ in self._asked.values()]
+
+    def query(self) -> Query:
+        """Once the tasks are done: the query, narrowed to those."""
+        ids = {text: [each[self._key] for each in self._documents(text)] for text in self._asked}
+        return among(self._query, self._filters, self._key, ids)
+
+    def scores(self) -> list[float]:
+        return [each["score"] for text in self._asked for each in self._documents(text)]
+
+    def _documents(self, text: str) -> list[dict[str, Any]]:
+        task, top_k = self._asked[text]
+        found = response_to(task)["response"]
+        if len(documents := list(found["docs"][:top_k])) < min(top_k, found["numFound"]):
             refuse(f"gives fewer rows than top_k={top_k}")
-    return among(query, filters, key, ids)
+        return documents

@@ -1,7 +1,7 @@
 """The operations that read."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -19,13 +19,24 @@ from solrroute._engine.task import Attempt, Task
 from solrroute._engine.tasks.reads import Read
 from solrroute._features.schema.fetching import unique_key
 from solrroute._features.searching import one_core
+from solrroute._features.searching.confining import (
+    cannot_confine,
+    check_params,
+    confined_params,
+    confined_response,
+)
 from solrroute._features.searching.gets import get_from_owners
 from solrroute._features.searching.parameters import as_parameters
 from solrroute._features.searching.preference import with_preference
-from solrroute._features.searching.prepared_queries import needs_preparing, prepared_params
+from solrroute._features.searching.prepared_queries import (
+    needs_preparing,
+    prepared_params,
+    queries_in,
+)
 from solrroute._features.searching.similar import similar_documents
-from solrroute._model.values import is_many, pairs, required_text
-from solrroute.errors import ConfigurationError, ServerError
+from solrroute._model.values import as_list, is_many, pairs, required_text
+from solrroute.errors import ConfigurationError, RejectedError, ServerError
+from solrroute.query import Query, everything, parts_of_kind
 
 # As in pysolr, a longer query goes in the body of a POST.
 LONGEST_SEARCH_GET = 1023
@@ -136,9 +147,16 @@ def search(
 ) -> Operation[Any]:
     params, results_cls = {"q": q, **params}, context.options.results_cls
     settled = params
-    if needs_preparing(q, params.get("fq")):
-        settled = yield from prepared_params(context, search_request(context, {}, handler), params)
+    if context.scope is not None:
+        if handler not in (None, context.options.search_handler):
+            cannot_confine(f"the handler {handler!r}")
+        settled = yield from confined_params(context, search_request(context, {}, None), params)
+        yield from check_sources(context, queries_in(*params.values()))
+    if needs_preparing(q, settled.get("fq")):
+        settled = yield from prepared_params(context, search_request(context, {}, handler), settled)
     response = yield from select(context, settled, handler)
+    if context.scope is not None:
+        response = confined_response(response)
     mark = params.get("cursorMark")
     if response.get("nextCursorMark", mark) == mark:
         return results_cls(response)
@@ -185,6 +203,13 @@ def ping(context: Context, /, handler: Handler = "admin/ping", **kwargs: Any) ->
     return (yield from answer_to(context, task)).reply.body.decode(errors="replace")
 
 
+def check_sources(context: Context, queries: Iterable[Query]) -> Operation[None]:
+    """Under a scope, `similar_to` may only start from a document within it."""
+    for id_ in (each for query in queries for each in parts_of_kind(query, "similar")):
+        if (yield from get(context, id_, None, {})) is None:
+            raise RejectedError(f"There is no document {id_!r} to find similar ones to.", 400)
+
+
 def get(context: Context, ids: Any, route: Any, params: Mapping[str, Any]) -> Operation[Any]:
     many = is_many(ids)
     keys = [required_text(id_) for id_ in (ids if many else [ids])]
@@ -194,6 +219,10 @@ def get(context: Context, ids: Any, route: Any, params: Mapping[str, Any]) -> Op
     if not keys:
         return []
     query = to_handler("GET", "get", {**params, "wt": "json"})
+    if scope := None if context.scope is None else str(context.scope & everything()):
+        check_params(params)
+        filters = [*as_list(query.params.get("fq", [])), scope]
+        query = query.with_params({"fq": filters, "echoParams": "all", "omitHeader": "false"})
     id_field = (yield from unique_key(context, collections[0])) if many else None
     if id_field and query.param("fl"):
         query = query.with_params({"fl": f"{query.param('fl')},{id_field}"})
@@ -201,6 +230,8 @@ def get(context: Context, ids: Any, route: Any, params: Mapping[str, Any]) -> Op
     def fetch(query: HandlerRequest, wanted: list[str]) -> Operation[list[Any]]:
         group = get_from_owners(context.name, query, wanted, route, may_hedge=context.options.hedge)
         yield from context.call(group)
+        if scope and not all(scope in echoed(each.response, "fq") for each in group.answers):
+            cannot_confine("a handler /get that sets fq or echoParams itself")
         documents = [doc for each in group.answers for doc in _documents(decoded(context, each))]
         if not many or all(id_field in document for document in documents):
             return documents

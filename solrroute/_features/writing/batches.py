@@ -100,6 +100,10 @@ class Batch(Write):
         self._needs_config = len(updates) > 1 and count_distinct(updates) < len(updates)
         self._sends_each_id_once = False
 
+    def keep_only(self, updates: Sequence[Update]) -> None:
+        """For before it is first planned."""
+        self._left = updates
+
     def needs_config(self, inputs: PlanInput) -> bool:
         return self._needs_config
 

@@ -10,7 +10,7 @@ import orjson
 
 from solrroute._engine.lookups import resolve
 from solrroute._engine.machine import Call
-from solrroute._engine.operation import Context, Operation
+from solrroute._engine.operation import Context, Operation, confined
 from solrroute._engine.request import (
     COMMIT_PARAMS,
     JSON_HEADERS,
@@ -23,8 +23,10 @@ from solrroute._engine.tasks.core_reads import WithCurrentState
 from solrroute._engine.tasks.writes import Write, refusal_of_alias
 from solrroute._engine.updates import Update, UpdateStatus, attach_ids, mark
 from solrroute._features.schema.fetching import unique_key
+from solrroute._features.searching.confining import check_queries
 from solrroute._features.searching.prepared_queries import check_long_lists
-from solrroute._features.searching.reading import to_handler
+from solrroute._features.searching.reading import check_sources, to_handler
+from solrroute._features.writing import confining
 from solrroute._features.writing.batches import Batch
 from solrroute._features.writing.commits import commit_after_write, commit_written
 from solrroute._features.writing.encoding import Encoder, encode_delete
@@ -32,7 +34,7 @@ from solrroute._features.writing.receipts import replicas_reached
 from solrroute._model.collection import Collection
 from solrroute._model.values import AnyDocument, is_many, is_one_document, required_text
 from solrroute.errors import ConfigurationError, RejectedError, SolrRouteError, UnavailableError
-from solrroute.query import Query, has
+from solrroute.query import Query, has, raw
 
 _XML_TAGS = {bool: "bool", int: "int", float: "double", str: "str", list: "arr", dict: "lst"}
 
@@ -117,6 +119,8 @@ class UpdateRequests:
         committing = request(**kind, waitSearcher=_flag(wait_searcher), **for_commit or {})
         update = request(**for_update)
         update.params = {k: v for k, v in update.params.items() if k not in COMMIT_PARAMS}
+        if context.scope is not None:
+            confining.check_request(update)
         return cls(update, committing if any(map(committing.is_true, COMMIT_PARAMS)) else None)
 
 
@@ -126,6 +130,7 @@ def encoder_for(context: Context, **how: Any) -> Operation[Encoder]:
     return Encoder(key, collections[0].router, custom=context.options.custom_encoder, **how)
 
 
+@confined
 def add(
     context: Context,
     /,
@@ -178,6 +183,7 @@ def add(
     return as_xml(response) if is_boosted else as_json(response)
 
 
+@confined
 def delete(
     context: Context,
     /,
@@ -204,6 +210,10 @@ def delete(
         raise ValueError('You many only specify "id" OR "q", not both.')
     requests = UpdateRequests.of(context, handler, params, commit, softCommit, waitSearcher)
     route = (requests.update.param("_route_") or None) if route is None else route
+    if q is not None and context.scope is not None:
+        check_queries([q := q if isinstance(q, Query) else raw(q)])
+        yield from check_sources(context, [q])
+        q &= context.scope
     if isinstance(q, Query):
         if has(q, "knn"):  # it fails within the index writer, which Solr then closes
             raise ConfigurationError(
@@ -224,6 +234,7 @@ def delete(
     return as_xml((yield from _send(context, [encode_delete(i, route) for i in listed], requests)))
 
 
+@confined
 def commit(
     context: Context,
     /,
@@ -269,9 +280,10 @@ def _send(
     context: Context, updates: Sequence[Update], requests: UpdateRequests
 ) -> Operation[dict[str, Any]]:
     query = requests.update
-    call = Call([WithCurrentState(Batch(context.name, query, updates))], context.deadline)
     try:
         yield from writable(context)
+        sent = updates if context.scope is None else (yield from _within_scope(context, updates))
+        call = Call([WithCurrentState(Batch(context.name, query, sent))], context.deadline)
         try:
             yield call
         finally:
@@ -290,6 +302,16 @@ def _send(
     if errors or "errors" in response["responseHeader"]:
         response["responseHeader"]["errors"] = errors
     return response
+
+
+def _within_scope(context: Context, updates: Sequence[Update]) -> Operation[list[Update]]:
+    allowed = yield from confining.confine(context, updates)
+    for update in updates:
+        if update.status is UpdateStatus.REJECTED:
+            raise RejectedError(
+                f"Nothing was written, because of {update.id!r}. {update.reason}", 403
+            )
+    return allowed
 
 
 def _errors(updates: Sequence[Update]) -> list[dict[str, str | None]]:

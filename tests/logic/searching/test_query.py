@@ -17,6 +17,10 @@ MAKERS = [
     lambda field: q.any_of(field, [1]),
     lambda field: q.text("a", [field]),
     lambda field: q.knn(field, [1]),
+    lambda field: q.within(field, 0, 0, 1),
+    lambda field: q.has_child(q.everything(), field),
+    lambda field: q.similar_to("1", field),
+    q.everything().boost_by,
 ]
 
 
@@ -38,6 +42,12 @@ def test_a_field_name_is_never_syntax(name):
         (lambda: q.any_of("a", "xy"), "list of values"),
         (lambda: q.exists("a").boost(-1), "not negative"),
         (lambda: q.knn("v", ["1]'"]), "list of numbers"),
+        (lambda: q.within("a", "1} x", 0, 1), "no latitude"),
+        (lambda: q.within("a", 0, 0, "1} x"), "not negative"),
+        (lambda: q.text("a b", "a", phrase_boost="1 x"), "not negative"),
+        (lambda: q.fuse(q.exists("a"), q.exists("b"), weights=[1]), "one for each"),
+        (lambda: q.fuse(q.exists("a"), q.exists("b")) & q.exists("c"), "stands alone"),
+        (lambda: str(q.fuse(q.exists("a"), q.exists("b"))), "Only find"),
         (lambda: q.exists("a") and q.exists("b"), "combine with &"),
         (lambda: q.exists("a") & "b:c", "unsupported operand"),
     ],

@@ -21,10 +21,11 @@ import solrroute
 import solrroute.aio
 from solrroute import fields as f
 from solrroute import query as q
+from solrroute.facets import Bucket
 from tests.support import ROOT
 from tests.support.command import run_cli
 from tests.support.relay import NO_REPLY, Relays
-from tests.support.set_ups import declaring
+from tests.support.set_ups import NO_GUESSING, declaring
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import leader_and_follower, replicas_of, searchable
 
@@ -168,10 +169,10 @@ FIELDS = {
 }
 
 
-@side_by_side
 @pytest.mark.one_version
-def test_generated_classes_and_values_come_back_equal(cloud):
-    solr, ids = migrated(cloud, make_dataclass("Bare", [("id", str)])), map(str, itertools.count())
+def test_generated_classes_and_values_come_back_equal(make_solr_collection, config_with, connect):
+    collection = make_solr_collection(config_dir=config_with(config=NO_GUESSING))
+    solr, ids = connect(collection), map(str, itertools.count())
 
     @settings(max_examples=25, phases=[Phase.generate])
     @given(
@@ -189,7 +190,7 @@ def test_generated_classes_and_values_come_back_equal(cloud):
             made = {n: field(default_factory=lambda v=v: v) for n, v in defaults.items()}
             described = [(n, FIELDS[n][0], made.get(n, field())) for n in names]
             cls = make_dataclass("Any", [("id", str), *described], kw_only=True)
-        solr.admin.migrate(cloud.name, cls)
+        solr.admin.migrate(collection, cls)
         documents = [
             cls(id=next(ids), **{n: data.draw(FIELDS[n][1]) for n in names}) for _ in range(3)
         ]
@@ -274,7 +275,7 @@ def test_a_change_called_safe_does_no_harm_and_any_other_does(cloud):
             if hint in (int, str):
                 facets = {"each": solrroute.facets.terms(name)}
                 page = solr.find(q.exists(name), sort=f"{name} asc", facets=facets)
-                assert page.facets["each"] == {values[1]: found.total}
+                assert page.facets["each"].buckets == [Bucket(values[1], found.total)]
         except solrroute.SolrRouteError:
             return False
         return [name in each for each in found.documents] == [True] * (

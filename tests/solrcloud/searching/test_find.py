@@ -58,6 +58,9 @@ LEAVES = [
     (q.any_of("id", []), lambda b: False),
     (q.between("n_i", None, 4), lambda b: b["n_i"] <= 4),
     (q.between("at_dt", date(2020, 1, 9), DAY + timedelta(20)), lambda b: 3 <= b["n_i"] <= 15),
+    (q.between("n_i", 3, 9, low_included=False, high_included=False), lambda b: 3 < b["n_i"] < 9),
+    (q.between("at_dt", date(2020, 1, 9), low_included=False), lambda b: b["n_i"] > 3),
+    (q.between("at_dt", None, date(2020, 1, 9), high_included=False), lambda b: b["n_i"] < 3),
     (q.exists("sold_b"), lambda b: "sold_b" in b),
     (q.prefix("title_t", "Mess"), lambda b: "Mess" in b["title_t"]),
     (q.match("title_t", "messiah - dune"), lambda b: "Mess" in b["title_t"]),
@@ -77,6 +80,7 @@ TREES = st.recursive(
     lambda inner: (
         inner.map(lambda x: (~x[0], lambda b: not x[1](b)))
         | inner.map(lambda x: (x[0].boost(2.5), x[1]))
+        | inner.map(lambda x: (x[0].boost_by("n_i"), x[1]))
         | st.builds(lambda x, y: (x[0] & y[0], lambda b: x[1](b) and y[1](b)), inner, inner)
         | st.builds(lambda x, y: (x[0] | y[0], lambda b: x[1](b) or y[1](b)), inner, inner)
     ),
@@ -145,6 +149,10 @@ def test_no_text_fails_or_reaches_another_field(solr, typed):
     """Only the books have a secret, and no book has these fields."""
     fields = {"other_t": 2, "value_ss": 1, "other_i": 1, "other_dt": 1, "a_t": 1, "b_t": 1}
     query = q.text(typed, fields) | q.text(typed, fields, all_words=True)
+    forgiving = q.text(typed, ["other_t", "other_i"], len(typed) % 2, True, True, phrase_boost=2)
+    query |= forgiving.boost_by("n_i") | q.has_child(
+        q.term("value_ss", typed.encode(errors="replace")), "kids"
+    )
     assert ids(solr, query & IS_BOOK) == set()
     assert solr.search(query, fq=IS_BOOK).hits == 0
 
@@ -275,22 +283,37 @@ def test_a_partial_result_says_so(solr):
 @pytest.mark.one_version
 def test_the_fastapi_example(solr_cloud, make_solr_collection, monkeypatch):
     monkeypatch.setenv("SOLR_SOURCE", solr_cloud.source)
-    monkeypatch.setenv("SOLR_COLLECTION", make_solr_collection())
+    monkeypatch.setenv("SOLR_COLLECTION", make_solr_collection(2))
     example = runpy.run_path(ROOT / "docs/examples/fastapi_search.py")
-    example["load"](solr_cloud.solr_dir / "example/films/films.json")
+    example["load"]()
     with TestClient(example["app"]) as client:
 
-        def search(**params):
-            return client.get("/search", params=params)
+        def search(shop="acme", **params):
+            return client.get(f"/{shop}/search", params=params)
 
-        everything, comedies = search(q="the").json(), search(q="the", genre="Comedy").json()
-        assert comedies["genres"] == everything["genres"]
-        assert comedies["total"] == everything["genres"]["Comedy"] < everything["total"]
-        assert "<mark>The</mark>" in everything["films"][0]["name_html"][0]
-        second = search(q="the", cursor=everything["next_cursor"]).json()
-        assert len({film["id"] for film in everything["films"] + second["films"]}) == 20
-        assert search().json()["total"] == 1100
+        def names(shop="acme", **params):
+            return [each["name"] for each in search(shop, **params).json()["products"]]
+
+        found = search(q="runing shoe").json()
+        assert [(each["name"], each["variants"]) for each in found["products"]] == [
+            ("Running shoe", 3),
+            ("Hiking boot", 2),
+        ]
+        assert (found["did_you_mean"], found["total"]) == ("running shoe", 2)
+        assert (
+            search(q="shoe", brand="Crag").json()["brands"]
+            == found["brands"]
+            == {"Crag": 1, "Stride": 1}
+        )
+        assert names("bolt", q="shoe") == ["Canvas sneaker"]
+        assert names(q="ten") == ["Dome tent"]
+        assert (names(q="footwear"), names("bolt", q="footwear", by_meaning=True)[0]) == (
+            [],
+            "Canvas sneaker",
+        )
+        [close] = search(q="shoe", lat=48.87, lon=2.35).json()["products"]
+        assert (close["name"], round(close["km"], 1)) == ("Hiking boot", 1.1)
         assert search(q="a " * 3000).status_code == 400
-        for typed in (*SYNTAX, *STRINGS[::5], "foo AND"):
-            assert search(q=typed, genre=typed).status_code == 200, typed
+        for typed in (*SYNTAX, *STRINGS[::10], "foo AND"):
+            assert search(q=typed, brand=typed, by_meaning=len(typed) % 2).status_code == 200, typed
             assert search(cursor=typed).status_code == (200 if typed in ("", "*") else 400)
