@@ -92,7 +92,7 @@ class Query:
             factor = f"log(sum(10,max(0,field({name}))))"
         elif half_life >= timedelta(milliseconds=1):
             span = half_life // timedelta(milliseconds=1)
-            factor = f"recip(max(0,ms(NOW,{name})),1,{span},{span})"
+            factor = f"recip(max(0,def(ms(NOW,{name}),ms(NOW))),1,{span},{span})"
         else:
             raise ValueError(f"A half-life is a millisecond or more, not {half_life}.")
         return Query("multiply", factor, _as_parts(self))

@@ -106,10 +106,13 @@ def delete_configset(context: Context, /, name: str) -> Operation[None]:
     yield from to_any_node(context, configset_request("DELETE", name=name))
 
 
-def store_configset(context: Context, name: str, archive: bytes) -> Operation[None]:
-    query = configset_request("UPLOAD", name=name, overwrite=True, cleanup=True)
+def store_configset(
+    context: Context, name: str, content: bytes, *, path: str | None = None
+) -> Operation[None]:
+    """`content` is a zip of it all, or the one file at `path`."""
+    query = configset_request("UPLOAD", name=name, overwrite=True, cleanup=not path, filePath=path)
     headers = {"Content-Type": "application/octet-stream"}
-    yield from to_any_node(context, replace(query, method="POST", body=archive, headers=headers))
+    yield from to_any_node(context, replace(query, method="POST", body=content, headers=headers))
 
 
 def upload_configset(

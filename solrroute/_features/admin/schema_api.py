@@ -5,6 +5,8 @@ from typing import Any
 
 from solrroute._engine.job import Job
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
+from solrroute._features.admin import admin_calls
+from solrroute._features.schema.fetching import fetch_schema
 from solrroute._features.searching.one_core import ask_each
 from solrroute._features.writing import raw
 from solrroute.errors import RejectedError, UnavailableError
@@ -27,9 +29,13 @@ def change_schema(job: Job, name: str, commands: Mapping[str, Any]) -> None:
     while True:
         answers = job.run(ask_each, name, _SCHEMA_VERSION, every_replica=True)
         if len({each.response.get("zkversion") for each in answers}) == 1:
-            return
+            break
         if job.now() >= gives_up_at:
             raise UnavailableError(
                 f"The schema of {name!r} is changed, but not yet on every replica."
             )
         job.sleep(_BETWEEN_LOOKS)
+    # Until a reload, a replica that got the schema from another has no managed words: its searches
+    # fail, or match nothing.
+    if "managed" in str(job.run(fetch_schema, name).types).lower():
+        job.run(admin_calls.run, name, "RELOAD", name=name, followAliases=True)

@@ -354,8 +354,33 @@ def test_a_change_of_type_is_rebuilt_once_and_keeps_the_synonyms(cloud):
     ]
     assert found() == [["2"], ["3"], ["3"], []]
     admin.upload_configset(f"{name}_3", cloud.config_with())
+    admin.create_collection(f"{name}_sharer", configset=f"{name}_3")
     admin.rebuild(name, f"{name}_3", configset=f"{name}_3")
+    solr.add({"id": "5", "guessed": 1})
     assert found() == [["2"], ["3"], ["3"], []]
+    assert "solrroute" not in str(cloud.connect(f"{name}_sharer").request("GET", "schema"))
+
+
+MANAGED = """<fieldType name="managed" class="solr.TextField"><analyzer>
+    <tokenizer name="standard"/><filter name="managedSynonymGraph" managed="own"/>
+</analyzer></fieldType><field name="words" type="managed"/>"""
+
+
+@side_by_side
+def test_every_replica_finds_synonyms_and_managed_words_after_a_migration(cloud):
+    def hits(query):
+        urls = [f"{each['url']}/select" for each in replicas_of(cloud.sandbox, name)]
+        replies = [requests.get(url, {"q": query, "distrib": "false"}).json() for url in urls]
+        return [reply["response"]["numFound"] for reply in replies]
+
+    name, solr = cloud.name, cloud.create(1, 3, schema=declaring(MANAGED))
+    solr.add({"id": "1", "words": "dune", "a_txt_en": "television"}, commit=True)
+    over_http = cloud.connect(source=cloud.sandbox.nodes[0].url).admin
+    over_http.set_synonyms(name, {"tv": "television"})
+    over_http.migrate(name, Counted)
+    assert hits("words:dune") == hits("a_txt_en:TV") == [1, 1, 1]
+    over_http.set_synonyms(name, {})
+    assert hits("a_txt_en:tv") == [0, 0, 0]
 
 
 @dataclass

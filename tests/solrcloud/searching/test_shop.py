@@ -122,7 +122,7 @@ def test_suggestions_are_whole_words_with_hits(solr):
     def suggested(typed, **options):
         return solr.find(q.text(typed, FIELDS, all_words=True), suggest=True, **options).suggestion
 
-    assert suggested("the Dnue of librarys") == "the dune of libraries"
+    assert suggested("the Dnue of librareis") == "the dune of libraries"
     assert [suggested(each) for each in ("the dune", "qqqqq", "dnue york", "")] == [None] * 4
     assert suggested("zune", filters=q.term("id", "typo")) == "tune"
 

@@ -11,7 +11,7 @@ import orjson
 
 from solrroute._engine.job import Job
 from solrroute._features.admin import operations as admin
-from solrroute._features.admin.migrating.own_configset import take_own_configset
+from solrroute._features.admin import own_configset
 from solrroute._features.admin.migrating.planning import (
     Changes,
     SchemaChange,
@@ -19,8 +19,8 @@ from solrroute._features.admin.migrating.planning import (
     exists,
     for_new,
 )
+from solrroute._features.admin.migrating.readiness import changeable_collection
 from solrroute._features.admin.rebuild import rebuild as rebuilding
-from solrroute._features.admin.rebuild.configset import digest_of
 from solrroute._features.admin.rebuild.earlier_run import marker_of
 from solrroute._features.admin.rebuild.lease import TakenError, is_renewed
 from solrroute._features.admin.rebuild.move import for_name
@@ -60,7 +60,7 @@ def migrate(
                 break
             if not any(change.needs_rebuild for change in changes):
                 try:
-                    take_own_configset(job, collection)
+                    _take_own_configset(job, collection)
                     change_schema(job, collection, changes.commands)
                     break
                 except (RejectedError, OutcomeUnknownError):
@@ -82,6 +82,11 @@ def migrate(
     return changes
 
 
+def _take_own_configset(job: Job, name: str) -> None:
+    with job.following(collection := changeable_collection(job, name)):
+        own_configset.take(job, collection)
+
+
 def _create(job: Job, name: str, layout: dict[str, Any]) -> None:
     """The property holds from the first moment. In the configset, it also survives a backup."""
     try:
@@ -90,7 +95,7 @@ def _create(job: Job, name: str, layout: dict[str, Any]) -> None:
         if not exists(job, name):
             raise
         return
-    take_own_configset(job, name)
+    own_configset.take(job, name)
     job.run(
         raw.request,
         name,
@@ -113,10 +118,10 @@ def _await_leaders(job: Job, name: str) -> None:
 
 def _rebuild(job: Job, plan: Plan, cls: type, changes: Changes, progress: bool) -> None:
     def prepare(job: Job) -> None:
-        take_own_configset(job, plan.into)
+        own_configset.take(job, plan.into)
         change_schema(job, plan.into, changes_for(job, plan.into, cls).commands)
 
-    wanted = digest_of(orjson.dumps(changes.commands))
+    wanted = own_configset.digest_of(orjson.dumps(changes.commands))
     rebuilding.carry_out(job, replace(plan, prepare=prepare, prepared_as=wanted), progress)
 
 

@@ -17,7 +17,7 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.tasks.core_reads import CurrentRead
 from solrroute._features.admin import admin_calls, replicas
 from solrroute._features.admin import operations as admin
-from solrroute._features.admin.rebuild.configset import name_of_copy
+from solrroute._features.admin.own_configset import name_of_copy
 from solrroute._features.admin.rebuild.move import for_name
 from solrroute._features.admin.rebuild.readiness import current_collection
 from solrroute._features.comparing.reading import ANY_FIELD, Reader, show_writes

@@ -10,10 +10,10 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import JSON_HEADERS, READABLE_REPLY, HandlerRequest, quote_name
 from solrroute._engine.tasks.nodes import AskAnyNode
 from solrroute._engine.tasks.reads import Read
-from solrroute._features.admin import admin_calls, managed_synonyms
+from solrroute._features.admin import admin_calls, synonym_files
 from solrroute._features.admin.admin_calls import node_urls
+from solrroute._features.admin.own_configset import digest_of
 from solrroute._features.admin.rebuild import properties
-from solrroute._features.admin.rebuild.configset import digest_of
 from solrroute._features.admin.rebuild.plan import Plan
 from solrroute._features.admin.rebuild.record import LEFT_OUT
 from solrroute._features.searching.reading import answer_to
@@ -77,6 +77,7 @@ class Belongings:
         try:
             properties.read(job, old)
             self._resources = job.run(_managed_resources, old)
+            self._synonyms = synonym_files.read(job, old)
             job.run(_get, old, "config")
         except RejectedError as error:
             why = f"A rebuild has to read the properties and the configuration of {old!r}."
@@ -84,17 +85,17 @@ class Belongings:
 
     @property
     def digest_of_words(self) -> str:
-        return digest_of(orjson.dumps(self._resources, option=orjson.OPT_SORT_KEYS))
+        managed = orjson.dumps(self._resources, option=orjson.OPT_SORT_KEYS)
+        return digest_of(b"".join([managed, *sorted(self._synonyms.values())]))
 
     def give_before_filling(self) -> None:
-        """Managed synonyms and stop words that the new configset does not bring itself."""
+        """Our synonyms, and the managed words that the new configset does not bring itself."""
         job, into, target = self._job, self._plan.into, self._plan.target
         self.give_properties()
+        if self._synonyms and not self._plan.undoes:
+            for language, content in self._synonyms.items() - synonym_files.read(job, into).items():
+                synonym_files.install(job, into, language, content)
         theirs = job.run(_managed_resources, target)
-        for path in self._resources.keys() - theirs.keys() if not self._plan.undoes else ():
-            if path.startswith(managed_synonyms.PATH) and self._resources[path]:
-                language = path.removeprefix(managed_synonyms.PATH)
-                managed_synonyms.install(job, into, language, self._resources[path])
         lacking = [path for path, data in theirs.items() if self._resources.get(path) and not data]
         for path in lacking:
             if not path.startswith("/schema/analysis/"):

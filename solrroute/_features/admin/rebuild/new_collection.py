@@ -4,9 +4,8 @@ from collections import Counter
 from typing import Any
 
 from solrroute._engine.job import Job
-from solrroute._features.admin import admin_calls
+from solrroute._features.admin import admin_calls, own_configset
 from solrroute._features.admin import operations as admin
-from solrroute._features.admin.rebuild import configset
 from solrroute._features.admin.rebuild.plan import Plan
 from solrroute._features.admin.rebuild.readiness import fingerprint
 from solrroute._features.admin.rebuild.record import RECORD, Record
@@ -40,8 +39,10 @@ def check_is_as_planned(job: Job, plan: Plan, marker: RebuildMarker) -> None:
     """For a collection that an earlier run has made."""
     new = job.context.cluster.state.collections[plan.into]
     configsets = [new.config_name]
-    if new.config_name == configset.name_of_copy(plan.into):
+    if new.config_name == own_configset.name_of_copy(plan.into):
         configsets.append(definition_of(job, marker.old).get("configName", ""))
+    if record := Record.of(plan.into, definition_of(job, plan.into)):
+        configsets.append(record.layout[0])  # which it may have had to copy
     differing = {
         "configset": plan.configset not in (None, *configsets),
         "shards": plan.shards not in (None, len(new.active_shards)),
@@ -58,8 +59,8 @@ def create(job: Job, plan: Plan, old: Collection, marker: RebuildMarker) -> None
     names = [shard.name for shard in old.active_shards]
     types = Counter(f"{r.type.lower()}Replicas" for r in old.active_shards[0].replicas)
     if (config_name := plan.configset or old.config_name) == old.config_name:
-        config_name = configset.name_of_copy(plan.into)
-        configset.copy(job, old.name, old.config_name or "", config_name)
+        config_name = own_configset.name_of_copy(plan.into)
+        own_configset.copy(job, old.name, old.config_name or "", config_name)
     settings = {
         **{
             key: value
@@ -87,7 +88,7 @@ def create(job: Job, plan: Plan, old: Collection, marker: RebuildMarker) -> None
 
 def first_record(job: Job, plan: Plan, old: Collection, words: str) -> Record:
     is_copied = plan.configset in (None, old.config_name)
-    copied_files = configset.digest(job, old.name) if is_copied else ""
+    copied_files = own_configset.digest(job, old.name) if is_copied else ""
     return Record(old.name, plan.into, plan.layout, words, copied_files)
 
 
@@ -104,7 +105,7 @@ def what_has_changed(job: Job, wanted: Record, marker: RebuildMarker) -> str:
     # One that has been looked at is wanted as it is.
     if found.copied_files != wanted.copied_files and marker.phase != "ready":
         return f"the configset of {marker.old!r} has changed"
-    if found.files != configset.digest(job, marker.into):
+    if found.files != own_configset.digest(job, marker.into):
         return "its configset has changed since its documents were indexed"
     return ""
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mappin
 from typing import Any
 
 from solrroute._engine.job import Job
-from solrroute._features.admin.rebuild import configset as configsets
+from solrroute._features.admin import own_configset
 from solrroute._features.admin.rebuild import earlier_run, new_collection
 from solrroute._features.admin.rebuild.copier import Copier
 from solrroute._features.admin.rebuild.earlier_run import Ending
@@ -130,7 +130,7 @@ def _is_continued(job: Job, plan: Plan, marker: RebuildMarker) -> bool:
 
 def _replace(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> RebuildReport:
     def note_files() -> None:
-        record.files = configsets.digest(job, plan.into)
+        record.files = own_configset.digest(job, plan.into)
         record.save(job)
 
     def note_switch(copier: Copier) -> None:

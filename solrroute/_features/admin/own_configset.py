@@ -1,7 +1,7 @@
-"""Gives the new collection a configset of its own.
+"""Gives a collection a configset of its own, and reads and writes its files.
 
-A change to a configset reloads every collection that has it, and a reload breaks the old
-collection once that is read-only.
+A change to a configset reloads every collection that has it, and a reload breaks a collection that
+is read-only, as one is that a rebuild has replaced.
 """
 
 import hashlib
@@ -12,12 +12,13 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.task import Attempt, PlanInput
 from solrroute._engine.tasks.reads import Read
+from solrroute._features.admin import admin_calls
 from solrroute._features.admin import operations as admin
 from solrroute._features.admin.admin_calls import to_any_node
 from solrroute._features.admin.configsets import zipped
 from solrroute._features.searching.reading import answer_to
 from solrroute._net.zookeeper.nodes import usual_deadline
-from solrroute.errors import RejectedError
+from solrroute.errors import ConfigurationError, RejectedError
 
 _FILES_AT_ONCE = 8
 
@@ -25,6 +26,49 @@ _FILES_AT_ONCE = 8
 def name_of_copy(collection: str) -> str:
     """Solr deletes a configset of such a name along with its collection."""
     return f"{collection}.AUTOCREATED"
+
+
+def take(job: Job, collection: str) -> str:
+    """One that shares its configset, or has Solr's template, gets a copy. It returns the name."""
+    everything = job.run(admin_calls.run, collection, "CLUSTERSTATUS")["cluster"]["collections"]
+    users = [each.get("configName") for each in everything.values()]
+    current, own = str(everything[collection]["configName"]), name_of_copy(collection)
+    if users.count(current) == 1 and current != "_default":
+        return current
+    if own in users:
+        raise ConfigurationError(
+            f"Another collection uses {own!r}, the configset of {collection!r}."
+        )
+    _move_to_copy(job, collection, current, own)
+    return own
+
+
+def _move_to_copy(job: Job, collection: str, configset: str, name: str) -> None:
+    copy(job, collection, configset, name)
+    changes = {"collection": collection, "collection.configName": name}
+    job.run(admin_calls.run, collection, "MODIFYCOLLECTION", **changes)
+    job.run(
+        admin.await_collection,
+        collection,
+        collection,
+        lambda state: state.collections[collection].config_name == name,
+    )
+
+
+def write_file(job: Job, collection: str, path: str, content: bytes) -> None:
+    """The collection sees it once it is reloaded."""
+    name = take(job, collection)
+    try:
+        job.run(admin.store_configset, collection, name, content, path=path)
+    except RejectedError as error:
+        # Without a password, Solr 9 lets nobody change a configset that it trusts.
+        if "trusted" not in str(error):
+            raise
+        if job.znodes:
+            job.znodes.put(f"/configs/{name}/{path}", content, usual_deadline())
+            return
+        _move_to_copy(job, collection, name, untrusted := name_of_copy(f"{collection}.uploaded"))
+        job.run(admin.store_configset, collection, untrusted, content, path=path)
 
 
 def copy(job: Job, old: str, configset: str, name: str) -> None:
@@ -40,14 +84,13 @@ def copy(job: Job, old: str, configset: str, name: str) -> None:
         if "trusted" not in str(error):
             raise
         # Without a password, Solr 9 takes an upload, but copies only what it does not trust.
-        job.run(admin.store_configset, old, name, zipped(job.run(_files, old)))
+        job.run(admin.store_configset, old, name, zipped(job.run(files, old)))
         _trust_like(job, configset, name)
 
 
 def digest(job: Job, collection: str) -> str:
     """Of the files that the collection is configured by."""
-    files = sorted(job.run(_files, collection).items())
-    return digest_of(repr(files).encode())
+    return digest_of(repr(sorted(job.run(files, collection).items())).encode())
 
 
 def digest_of(data: bytes) -> str:
@@ -64,23 +107,25 @@ def _trust_like(job: Job, original: str, name: str) -> None:
         pass
 
 
-def _files(context: Context) -> Operation[dict[PurePosixPath, bytes]]:
+def files(context: Context, prefix: str = "") -> Operation[dict[PurePosixPath, bytes]]:
+    """Those whose paths begin with `prefix`, which has no slash."""
     folders, paths = [PurePosixPath()], list[PurePosixPath]()
     for folder in folders:
         params = {**READABLE_REPLY, "file": str(folder) if folder.name else ()}
         query = HandlerRequest("GET", "admin/file", params)
         listing = yield from answer_to(context, Read(context.name, query))
         for name, entry in listing.response["files"].items():
-            (folders if entry.get("directory") else paths).append(folder / name)
-    files: dict[PurePosixPath, bytes] = {}
+            if folder.name or name.startswith(prefix):
+                (folders if entry.get("directory") else paths).append(folder / name)
+    found: dict[PurePosixPath, bytes] = {}
     for at in range(0, len(paths), _FILES_AT_ONCE):
         tasks = {}
         for path in paths[at : at + _FILES_AT_ONCE]:
             params = {"file": str(path), "contentType": "application/octet-stream"}
             tasks[path] = _ReadFile(context.name, HandlerRequest("GET", "admin/file", params))
         yield from context.with_new_deadline().call(*tasks.values())
-        files |= {path: task.answer.reply.body for path, task in tasks.items() if task.answer}
-    return files
+        found |= {path: task.answer.reply.body for path, task in tasks.items() if task.answer}
+    return found
 
 
 class _ReadFile(Read):
