@@ -60,8 +60,7 @@ class FieldList:
         self._entries, self._schema = entries, schema
         names = [entry for entry in entries if is_name(entry, schema)]
         self.asked = [_safe(entry, schema) if entry in names else entry for entry in entries]
-        # If all that is asked for has docValues, Solr answers from those, which may be cut short.
-        if "*" not in names and (not schema or any(_may_be_cut(name, schema) for name in names)):
+        if "*" not in names and (not schema or _needs_all(names, self.asked, schema)):
             self.asked.append("*")
         self.is_wider = self.asked != list(entries)
         keys = {key for entry in entries for key in (entry, entry.partition(":")[0])}
@@ -100,6 +99,16 @@ def _safe(name: str, schema: Schema | None) -> str:
     if name == "score":
         return "scor?"
     return _NOT_IN_A_GLOB.sub(lambda found: "??" if ord(found[0]) > 0xFFFF else "?", name)
+
+
+def _needs_all(names: Sequence[str], asked: Sequence[str], schema: Schema) -> bool:
+    """Whether Solr gives the right values only if it is asked for `*` too."""
+    # Beside any other glob, it leaves out the fields that have to be asked for by name.
+    is_hidden = ((field := schema.field(name)) and field.is_hidden for name in names)
+    if any(map(is_glob, asked)) and any(is_hidden):
+        return True
+    # If all that is asked for has docValues, it answers from those, which may be cut short.
+    return any(_may_be_cut(name, schema) for name in names)
 
 
 def _may_be_cut(name: str, schema: Schema) -> bool:

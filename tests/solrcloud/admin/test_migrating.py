@@ -376,11 +376,11 @@ def test_every_replica_finds_synonyms_and_managed_words_after_a_migration(cloud)
     name, solr = cloud.name, cloud.create(1, 3, schema=declaring(MANAGED))
     solr.add({"id": "1", "words": "dune", "a_txt_en": "television"}, commit=True)
     over_http = cloud.connect(source=cloud.sandbox.nodes[0].url).admin
-    over_http.set_synonyms(name, {"tv": "television"})
+    over_http.set_synonyms(name, {"telly": "television"})
     over_http.migrate(name, Counted)
-    assert hits("words:dune") == hits("a_txt_en:TV") == [1, 1, 1]
+    assert hits("words:dune") == hits("a_txt_en:Telly") == [1, 1, 1]
     over_http.set_synonyms(name, {})
-    assert hits("a_txt_en:tv") == [0, 0, 0]
+    assert hits("a_txt_en:telly") == [0, 0, 0]
 
 
 @dataclass

@@ -17,6 +17,6 @@ def set_synonyms(
     the types `text_LANGUAGE` and `text_general`. It returns when searches use them.
     """
     content = synonym_files.as_file(synonyms)
-    with (job := for_name(job, collection)).following(collection):
-        with job.following(name := changeable_collection(job, collection)):
-            synonym_files.install(job, name, language, content)
+    job = for_name(job, collection)
+    with job.following(collection), job.following(name := changeable_collection(job, collection)):
+        synonym_files.install(job, name, language, content)
