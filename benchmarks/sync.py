@@ -12,11 +12,14 @@ from benchmarks.speed import JAVA_OPTIONS
 from benchmarks.workload import documents
 from solrroute.sandbox import Sandbox
 
+TIMES_OF_DAY = [time.strftime("T%H:%M:%SZ", time.gmtime(second)) for second in range(86_400)]
+
 
 def rows(count, day):
-    """A thousandth of them has that day as its timestamp."""
+    """Each has a timestamp of its own, and a thousandth of them has that day in it."""
     for number, document in enumerate(documents(count)):
-        document["changed_dt"] = f"2025-01-{day if number % 1000 == day else 1:02}T00:00:00Z"
+        date = f"{2000 + number // 86_400}-01-{day if number % 1000 == day else 1:02}"
+        document["changed_dt"] = date + TIMES_OF_DAY[number % 86_400]
         yield document
 
 

@@ -248,6 +248,7 @@ def phrase(field: str, words: str) -> Query:
 def text(
     typed: str,
     fields: str | Iterable[str] | Mapping[str, float],
+    *,
     all_words: bool = False,
     typos: bool = False,
     prefix_last: bool = False,

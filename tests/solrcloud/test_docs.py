@@ -28,6 +28,7 @@ def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
         code = code.replace("zk1:2181,zk2:2181/solr", solr_cloud.source)
         code = code.replace("http://solr1:8983/solr", solr_cloud.nodes[0].url)
         code = code.replace("path/to/conf", f"{solr_cloud.solr_dir}/{DEFAULT_CONFIGSET}")
+        code = code.replace('"films', f'"{solr_collection}_films')
         code, names = code.replace('books"', f'{solr_collection}"'), {}
         exec(compile(code, name, "exec"), names)
         for defined, example_test in names.items():

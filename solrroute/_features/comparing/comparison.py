@@ -12,7 +12,7 @@ from solrroute._features.schema.field_lists import matches
 from solrroute._features.schema.stored_forms import UNKNOWN, Form, form_for
 from solrroute._features.writing.repeating import CHILDREN
 from solrroute._model.schema import INTERNAL_FIELDS, Field, Schema
-from solrroute._model.values import as_list, text_of
+from solrroute._model.values import as_list, scalar, text_of
 
 Document = Mapping[str, Any]  # in JSON's types
 
@@ -154,7 +154,8 @@ class Comparison:
     def __init__(self, digester: Digester) -> None:
         self._digester = digester
         self._db = on_disk(
-            "CREATE TABLE expected (id TEXT, digest, version, part, UNIQUE (id, part));"
+            "CREATE TABLE expected (id TEXT, digest, version, part, PRIMARY KEY (id, part)) "
+            "WITHOUT ROWID;"
         )
 
     def close(self) -> None:
@@ -172,6 +173,23 @@ class Comparison:
         digests = map(self._digester.digest, documents.values())
         rows = zip(documents, digests, versions, strict=True)
         self._db.executemany(f"INSERT OR REPLACE INTO expected VALUES (?, ?, ?, {part:d})", rows)
+
+    def expect_values(self, held: Iterable[tuple[str, list[Any], int]], part: int) -> None:
+        """Ids and versions, with the values of a few fields. Their JSON stands for the digest."""
+        rows = ((id_, orjson.dumps(values), version) for id_, values, version in held)
+        self._db.executemany(f"INSERT OR REPLACE INTO expected VALUES (?, ?, ?, {part:d})", rows)
+
+    def take_equal(self, values: Mapping[str, list[Any]]) -> set[str]:
+        """Takes each id that is expected once, and with the very same JSON."""
+        equal = "count(*) = 1 AND max(digest) = CAST(given.value AS BLOB)"
+        query = (
+            "SELECT json_group_array(key) FROM json_each(?) AS given "
+            f"WHERE (SELECT {equal} FROM expected WHERE expected.id = given.key)"
+        )
+        given = orjson.dumps(values, scalar, orjson.OPT_PASSTHROUGH_DATETIME).decode()
+        [ids] = self._db.execute(query, [given]).fetchone()
+        self._db.execute(f"DELETE FROM expected WHERE {AMONG_IDS}", [ids])
+        return set(orjson.loads(ids))
 
     def take(self, ids: Iterable[str]) -> dict[str, list[Expected]]:
         """Those of them that are expected. From now on they are not."""

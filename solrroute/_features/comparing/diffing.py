@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from solrroute._features.comparing.reading import ANY_FIELD, Reader
 from solrroute._features.comparing.rows import Row, Rows, Source
 from solrroute._features.comparing.update_chain import processors
 from solrroute._features.indexing.report import Outcome
-from solrroute._features.scanning.position import Part, ScanPage
+from solrroute._features.scanning.position import Part
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.schema.field_lists import is_glob, matches
 from solrroute._features.searching import confining
@@ -84,15 +84,21 @@ class Differ:
     def compare(self, source: Source, on_failure: Callable[[Outcome], None]) -> Findings:
         """`on_failure` hears of each row that cannot be encoded, whose document is left alone."""
         with contextlib.closing(Comparison(self._digester)) as comparison:
-            self._read_solr(comparison)
+            names = self._read_solr(comparison)
             done = 0
-            for rows in self._rows.in_batches(source):
+            for rows in self._rows.in_batches(source, names):
                 self._job.show("comparing", done := done + len(rows))
-                if id_ := self._findings.first_repeated(ids := [row.id for row in rows]):
+                if id_ := self._findings.first_repeated([row.id for row in rows]):
                     raise ConfigurationError(f"The source has the id {id_!r} more than once.")
                 for failure in [row.failure for row in rows if row.failure]:
                     on_failure(failure)
-                held = comparison.take(ids)
+                if names:
+                    equal = comparison.take_equal({r.id: r.values for r in rows if r.values})
+                    self._findings.same += len(equal)
+                    rows = [row for row in rows if row.id not in equal]
+                held = comparison.take(row.id for row in rows)
+                if names:
+                    held = {id_: self._digested(copies, names) for id_, copies in held.items()}
                 self._findings.add([f for r in rows for f in self._judge(r, held.get(r.id, []))])
             self._findings.add(
                 Finding("extra", id_, version=each.version, part=each.part)
@@ -128,31 +134,45 @@ class Differ:
         names = self._differing(self._digester.digest(document), self._stored(finding.body))
         return names <= self._as_stored.altered
 
-    def _read_solr(self, comparison: Comparison) -> None:
-        for page in self._pages():
-            documents = map(self._narrowed, page.documents)
-            by_id = dict(zip(map(str, page.ids), documents, strict=True))
-            comparison.expect_held(
-                by_id, [each[0] for each in page.versions], self._number(page.part)
-            )
-            self.held += len(by_id)
-            self._job.show("reading Solr", self.held, self._reader.total)
+    def _read_solr(self, comparison: Comparison) -> tuple[str, ...]:
+        """Returns the names of the fields whose values it has kept in place of digests, if any.
 
-    def _pages(self) -> Iterator[ScanPage]:
-        """Plain fields of documents without children can come from `/export`, which is quicker."""
-        schema, key = self._layout.known_schema, self._layout.key
-        names = self._fields or ("*",)
-        is_flat = all(
-            name in self._layout.in_index and not (is_glob(name) or schema.sources_of(name))
-            for name in names
-        )
-        if not (is_flat and schema.field(VERSION) and self._reader.has_only_roots()):
-            yield from self._reader.pages(replace(self._selection, fields=None))
-            return
-        flat = replace(self._selection, fields=(key, VERSION, *names), reindexable=False)
-        for page in self._reader.pages(flat):
-            page.versions = [(int(each.get(VERSION, 0)),) for each in page.documents]
-            yield page
+        Most rows then have the same JSON, and need no closer look.
+        """
+        names = self._single_fields()
+        flat = replace(self._selection, fields=(self.key, VERSION, *names), reindexable=False)
+        for page in self._reader.pages(flat if names else replace(self._selection, fields=None)):
+            ids, part = list(map(str, page.ids)), self._number(page.part)
+            if names:
+                values = ([*map(each.get, names)] for each in page.documents)
+                versions = (int(each.get(VERSION, 0)) for each in page.documents)
+                comparison.expect_values(zip(ids, values, versions, strict=True), part)
+            else:
+                by_id = dict(zip(ids, map(self._narrowed, page.documents), strict=True))
+                comparison.expect_held(by_id, [each[0] for each in page.versions], part)
+            self.held += len(ids)
+            self._job.show("reading Solr", self.held, self._reader.total)
+        self._is_compared |= dict.fromkeys(names, True)
+        return names
+
+    def _single_fields(self) -> tuple[str, ...]:
+        """Those that are compared, if each has one plain value and no document has children."""
+        schema, names = self._layout.known_schema, self._fields or ()
+        for name in names:
+            field = schema.field(name) if name in self._layout.in_index else None
+            if (
+                not field
+                or field.has("multiValued")
+                or field.kind == "vector"
+                or schema.sources_of(name)
+            ):
+                return ()
+        return names if names and schema.field(VERSION) and self._reader.has_only_roots() else ()
+
+    def _digested(self, copies: list[Expected], names: Sequence[str]) -> list[Expected]:
+        documents = (dict(zip(names, orjson.loads(each.digest), strict=True)) for each in copies)
+        digests = map(self._digester.digest, documents)
+        return [each._replace(digest=d) for each, d in zip(copies, digests, strict=True)]
 
     def _judge(self, row: Row, copies: list[Expected]) -> Iterator[Finding]:
         """Of copies on several shards, those that are not on the row's own are extra."""

@@ -1,6 +1,6 @@
 """Reads the source that a collection is compared with."""
 
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from solrroute._engine.updates import Update
@@ -19,12 +19,17 @@ Source = Iterable[AnyDocument] | AsyncIterable[AnyDocument] | Table
 
 
 class Row(NamedTuple):
-    """It has the `update` that would store it, or else a `failure`."""
+    """It has the `update` that would store it, or else a `failure`.
+
+    Attributes:
+        values: Those of the named fields, if it is a plain document that has them all.
+    """
 
     id: str
     place: int
     update: Update | None
     failure: Outcome | None = None
+    values: list[Any] | None = None
 
 
 class Rows:
@@ -34,16 +39,20 @@ class Rows:
         self._has_numeric_ids = bool(key and key.kind in ("int", "long"))
         self._has_uuids = bool(key and key.solr_class == "UUIDField")
 
-    def in_batches(self, source: Source) -> Iterator[list[Row]]:
+    def in_batches(self, source: Source, names: Sequence[str]) -> Iterator[list[Row]]:
         """Each row is encoded at once, since the source may reuse its dictionary."""
         items = enumerate(as_stream(source, Destination(self._key, self._schema)), 1)
-        rows = (self._row(item, place) for place, item in items)
+        rows = (self._row(item, place, names) for place, item in items)
         return in_batches(rows, lambda row: len(row.update.body) if row.update else 0)
 
-    def _row(self, item: Any, place: int) -> Row:
+    def _row(self, item: Any, place: int, names: Sequence[str]) -> Row:
         document = item if type(item) is dict else as_document(item)
         if not INTERNAL_FIELDS.isdisjoint(document):
             document = self._without_solrs_own(document, place)
+        if names and (body := self._encoder.body_if_plain(document)):
+            update, values = self._encoder.plain_update(document, body), [*map(document.get, names)]
+            id_ = self._stored_id(update.key, place)
+            return Row(id_, place, update, None, None if None in values else values)
         try:
             update = self._encoder.add(document)
             if update.is_atomic and (problem := why_not_data(document, self._key)):
@@ -56,7 +65,7 @@ class Rows:
 
     def _stored_id(self, given: Any, place: int) -> str:
         """An id that we spelt otherwise than Solr would have its document deleted as extra."""
-        if not (id_ := text_of(given)):
+        if not (id_ := given if type(given) is str else text_of(given)):
             raise ConfigurationError(f"Row {place:,} has no {self._key!r} to be compared by.")
         if self._has_numeric_ids and (number := as_number(id_)) is not None and number % 1 == 0:
             return str(int(number))
