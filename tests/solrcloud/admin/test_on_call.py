@@ -1,6 +1,7 @@
 """Problems are planted on a real cluster, found and mended; and nodes go under traffic."""
 
 import asyncio
+import itertools
 import json
 import re
 import shlex
@@ -41,6 +42,15 @@ def kinds(admin, *args, **options):
     return sorted(each.kind for each in admin.problems(*args, **options))
 
 
+def spread(sandbox, name, shards, replicas):
+    """Creates a collection. Left to itself, Solr may put two replicas of a shard on one node."""
+    sandbox.create_collection(name, shards, replicas, createNodeSet="EMPTY")
+    nodes = itertools.cycle(sandbox.nodes)
+    for shard, _ in itertools.product(range(1, shards + 1), range(replicas)):
+        place = {"shard": f"shard{shard}", "node": next(nodes).node_name}
+        sandbox.admin("ADDREPLICA", collection=name, waitForFinalState="true", **place)
+
+
 def behind_the_leaders_back(leader, follower, command):
     """As if the leader had passed it on."""
     params = {"update.distrib": "FROMLEADER", "distrib.from": leader["url"]}
@@ -54,7 +64,8 @@ def behind_the_leaders_back(leader, follower, command):
 
 @side_by_side
 def test_replicas_that_are_missing_or_differ_are_found_and_mended(cloud):
-    solr, name, sandbox = filled(cloud, replicas=3), cloud.name, cloud.sandbox
+    spread(sandbox := cloud.sandbox, name := cloud.name, 1, 3)
+    (solr := cloud.connect()).index(BOOKS, commit=True)
     admin = solr.admin
     with Traffic(
         lambda n: solr.add([{"id": f"{n % 50}"}, {"id": f"n{n}"}]), pause=0.005
@@ -239,7 +250,7 @@ def test_a_rolling_restart_fails_no_call_and_loses_no_write(solr_cloud, solr_adm
     solr_cloud.delete_collection("lonely")
     with pytest.raises(solrroute.UnavailableError, match="still the same process"):
         connect("lonely", lazy=True, timeout=2).admin.rolling_restart(lambda name: None)
-    solr_cloud.create_collection("rolled", 3, 2)
+    spread(solr_cloud, "rolled", 3, 2)
     connect("rolled").index(BOOKS, commit=True)
     overseer = solr_cloud.admin("OVERSEERSTATUS")["leader"]
     with Counting(solr_cloud, "rolled"):
@@ -255,7 +266,7 @@ def test_a_drain_goes_on_after_a_crash_and_the_node_can_be_killed(
     def crash(*_):
         raise KeyboardInterrupt
 
-    solr_cloud.create_collection("drained", 2, 2)
+    spread(solr_cloud, "drained", 2, 2)
     connect("drained").index(BOOKS, commit=True)
     victim = solr_cloud.node(
         next(r for r in replicas_of(solr_cloud, "drained") if "leader" in r)["base_url"]
@@ -361,7 +372,7 @@ def test_searches_stay_in_their_zone_until_that_dies(solr_cloud, solr_admin, con
             lambda: sum(made := shard_requests(solr_cloud, marker)) >= 2 * count and made
         )
 
-    solr_cloud.create_collection("zoned", 2, 3)
+    spread(solr_cloud, "zoned", 2, 3)
     (solr := connect("zoned", prefer=["node.sysprop:sysprop.zone=b"], hedge=False)).index(
         BOOKS, commit=True
     )
@@ -379,7 +390,7 @@ def test_searches_stay_in_their_zone_until_that_dies(solr_cloud, solr_admin, con
 
 @pytest.mark.long
 def test_the_commands_of_the_runbook(solr_cloud, solr_admin, connect, tmp_path):
-    solr_cloud.create_collection("books", 2, 2)
+    spread(solr_cloud, "books", 2, 2)
     connect("books").index(BOOKS, commit=True)
     text = (ROOT / "docs/on-call.md").read_text().replace("zk1:2181/solr", solr_cloud.source)
     text = text.replace("solr1:8983_solr", solr_cloud.nodes[0].node_name)
