@@ -11,6 +11,7 @@ import time
 import solrroute
 from benchmarks.common import package_at, print_ratios
 from benchmarks.workload import WORDS, documents
+from solrroute import query
 from solrroute.sandbox import Sandbox
 
 SEARCHES, SEARCH_ROUNDS, DOCUMENTS, WARM_UP_LOADS = 250, 30, 100_000, 8
@@ -19,13 +20,17 @@ SEARCHES, SEARCH_ROUNDS, DOCUMENTS, WARM_UP_LOADS = 250, 30, 100_000, 8
 def serve(source):
     """Runs in a process of its own, on one commit's client. Answers each line with a figure."""
     docs = list(documents(DOCUMENTS))
+    ways = {
+        "search": lambda word: solr.search(f"body_t:{word}").hits,
+        "find": lambda word: solr.find(query.term("body_t", word)).total,
+    }
     for line in sys.stdin:
         job, name = line.split()
         with solrroute.connect(source, name) as solr:
-            solr.search("*:*")
+            ways.get(job, ways["search"])(WORDS[0])
             cpu, started = time.process_time(), time.perf_counter()
-            if job == "search":
-                assert all(solr.search(f"body_t:{word}").hits for word in WORDS[:SEARCHES])
+            if job in ways:
+                assert all(map(ways[job], WORDS[:SEARCHES]))
                 print((time.process_time() - cpu) / SEARCHES * 1e6, flush=True)
             else:
                 assert solr.index(docs, commit=True).indexed == DOCUMENTS
@@ -66,20 +71,22 @@ def compare(commits, rounds):
         java_options = ("-XX:+UseSerialGC", "-Xms1g", "-Xmx1g")
         sandbox = stack.enter_context(Sandbox(java_options=java_options, session_timeout=30))
         clients = {each: stack.enter_context(client_at(each, sandbox.source)) for each in commits}
-        for ask in itertools.islice(itertools.cycle(clients.values()), WARM_UP_LOADS):
-            load(ask)
-        take_turns("Documents a second", clients, rounds, load)
+        if rounds:
+            for ask in itertools.islice(itertools.cycle(clients.values()), WARM_UP_LOADS):
+                load(ask)
+            take_turns("Documents a second", clients, rounds, load)
         sandbox.create_collection("books", shards=3, replicas=2)
         with solrroute.connect(sandbox.source, "books") as solr:
             solr.index(documents(20_000), commit=True)
-        what = "CPU for a search, microseconds"
-        take_turns(what, clients, SEARCH_ROUNDS, lambda ask: ask("search", "books"))
+        for job in ("search", "find"):
+            what = f"CPU for a `{job}`, microseconds"
+            take_turns(what, clients, SEARCH_ROUNDS, lambda ask, job=job: ask(job, "books"))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commits", nargs="*", help="to compare with HEAD")
-    parser.add_argument("--rounds", type=int, default=10, help="of bulk loading")
+    parser.add_argument("--rounds", type=int, default=10, help="of bulk loading; 0 for none")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:

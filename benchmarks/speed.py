@@ -6,6 +6,7 @@ import collections
 import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import orjson
 import requests
@@ -34,6 +35,16 @@ SEARCH_ROUNDS, SEARCHES_PER_ROUND = 24, 1000
 CPU_ROUNDS, TIMED_FOR_CPU = 120, 50
 # For each client. On two cores Solr's rate goes on rising for the first 90,000 searches or so.
 WARM_UP_ROUNDS = 60
+
+
+@dataclass
+class Book:
+    id: str
+    title_t: str
+    body_t: str
+    author_s: str
+    tags_ss: list[str]
+    year_i: int
 
 
 def timed(action, clock=time.perf_counter):
@@ -131,9 +142,14 @@ def indexer_cpu(sandbox, count, rounds):
 
     sandbox.create_collection("cpu", shards=3, replicas=1)
     docs = [orjson.loads(orjson.dumps(each)) for each in documents(count)]  # sharing no values
+    books = [Book(**each) for each in docs]
     with solrroute.connect(sandbox.source, "cpu") as solr:
         collection = solr.cluster.collection("cpu")
-        work = {"Hashing, and encoding by the batch": least, "solrroute": lambda: solr.index(docs)}
+        work = {
+            "Hashing, and encoding by the batch": least,
+            "solrroute, of dicts": lambda: solr.index(docs),
+            "solrroute, of dataclasses": lambda: solr.index(books),
+        }
         costs = {name: [] for name in work}
         for _, (name, action) in itertools.product(range(rounds), work.items()):
             costs[name].append(timed(action, time.process_time) / count * 1e6)
