@@ -7,9 +7,10 @@ from typing import Any
 
 import orjson
 
+from solrroute._model.syntax import field_name
 from solrroute._model.values import plain
 from solrroute.errors import ConfigurationError
-from solrroute.query import Query, field_name, has, only_field
+from solrroute.query import Query, has, only_field
 
 __all__ = ["Bucket", "Facet", "FacetResult", "queries", "ranges", "stats", "terms"]
 

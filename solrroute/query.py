@@ -7,12 +7,23 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
-from numbers import Real
 from typing import Any, Literal, NoReturn
 
 import solrroute._model.typed_words as typed_words
 from solrroute._model.schema import NEST_PATH
-from solrroute._model.values import is_many, plain, text_of
+from solrroute._model.syntax import (
+    LONG_LIST,
+    NOTHING,
+    bare,
+    field_name,
+    local,
+    one_of,
+    point,
+    quoted,
+    value_text,
+    weight,
+)
+from solrroute._model.values import is_many, plain
 from solrroute.errors import ConfigurationError
 
 __all__ = [
@@ -34,17 +45,10 @@ __all__ = [
     "within",
 ]
 
-_NOTHING = typed_words.NOTHING
-LONG_LIST = 256
 
-Kind = Literal[
-    "", "raw", "text", "knn", "long list", "similar", "fused", "values"
-]  # of a single clause that needs care
+# Of a single clause that needs care.
+Kind = Literal["", "raw", "text", "knn", "long list", "similar", "fused", "values"]
 
-_FIELD = re.compile(r"(?!(?:_query_|_val_|AND|OR|NOT)\Z)\w[\w.-]*")
-# Within quotes, these could end the value, begin a macro, or be changed on the way by XML.
-_SPECIAL = re.compile("[\"'\\\\{}\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_NOT_A_LETTER = re.compile(r"[^\w\U00010000-\U0010ffff]|\A(?=AND\Z|OR\Z|NOT\Z).")
 _GROUP = re.compile(r'\\.|"(?:\\.|[^"\\])*"|\([^()]*\)|[\[{][^\]}]*[\]}]')
 _ONLY_NEGATIONS = re.compile(r"\s*((-|!|NOT\s+)\S+(\s+(AND|OR|&&|\|\|))?(\s+|\Z))+")
 
@@ -78,7 +82,7 @@ class Query:
 
     def boost(self, factor: float) -> "Query":
         """The same query, with its scores multiplied by `factor`."""
-        return Query("boost", _weight(factor), _as_parts(self))
+        return Query("boost", weight(factor), _as_parts(self))
 
     def boost_by(self, field: str, *, half_life: timedelta | None = None) -> "Query":
         """The same query, with higher scores where a number is larger, or a date is later.
@@ -139,7 +143,7 @@ def term(field: str, value: Any) -> Query:
         f"{field_name(field)}:{quoted(value)}",
         _field=field,
         _kind="values",
-        _looks_for=((field, _text(value)),),
+        _looks_for=((field, value_text(value)),),
     )
 
 
@@ -150,10 +154,10 @@ def any_of(field: str, values: Iterable[Any]) -> Query:
     """
     if not is_many(values):
         raise TypeError(f"any_of takes a list of values, not {type(values).__name__}.")
-    field, listed = field_name(field), [*dict.fromkeys(map(_text, values))]
+    field, listed = field_name(field), [*dict.fromkeys(map(value_text, values))]
     kind: Kind = "long list" if len(listed) > LONG_LIST else "values"
     first = tuple((field, each) for each in listed[:LONG_LIST])
-    return Query("", _one_of(field, listed), _field=field, _kind=kind, _looks_for=first)
+    return Query("", one_of(field, listed), _field=field, _kind=kind, _looks_for=first)
 
 
 def between(
@@ -207,8 +211,8 @@ def similar_to(id: Any, fields: str | Iterable[str]) -> Query:
     names = [*map(field_name, [fields] if isinstance(fields, str) else fields)]
     if not names:
         raise ValueError("similar_to() needs a field to compare.")
-    settings = f"qf={','.join(names)} mintf=1 mindf=1 v={local(_text(id))}"
-    return Query("", f"({{!mlt {settings}}})", _kind="similar", _given=_text(id))
+    settings = f"qf={','.join(names)} mintf=1 mindf=1 v={local(value_text(id))}"
+    return Query("", f"({{!mlt {settings}}})", _kind="similar", _given=value_text(id))
 
 
 def fuse(*queries: Query, weights: Sequence[float] | None = None) -> Query:
@@ -217,7 +221,7 @@ def fuse(*queries: Query, weights: Sequence[float] | None = None) -> Query:
     Each query's scores are scaled to go from 0 to 1 over the whole collection, and a document gets
     their weighted mean. It cannot be joined to another query: use the `filters` of `find`.
     """
-    shares = [1.0] * len(queries) if weights is None else [float(_weight(w)) for w in weights]
+    shares = [1.0] * len(queries) if weights is None else [float(weight(w)) for w in weights]
     if len(queries) < 2 or len(shares) != len(queries) or not any(shares):
         raise ValueError("fuse takes two or more queries, and no weights or one for each.")
     given = tuple(share / sum(shares) for share in shares)
@@ -231,12 +235,12 @@ def exists(field: str) -> Query:
 
 def prefix(field: str, start: str) -> Query:
     """The field has a value, or in analysed text a word, that begins with `start`."""
-    return _on(field, f"{_NOT_A_LETTER.sub(_code, _text(start))}*")
+    return _on(field, f"{bare(value_text(start))}*")
 
 
 def match(field: str, words: str) -> Query:
     """The field's text has all of these words, in any order."""
-    required = " ".join(f"+{quoted(word)}" for word in dict.fromkeys(_text(words).split()))
+    required = " ".join(f"+{quoted(word)}" for word in dict.fromkeys(value_text(words).split()))
     return _on(field, f"({required})") if required else any_of(field, [])
 
 
@@ -267,21 +271,21 @@ def text(
     weights = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed, 1.0)
     if not weights:
         raise ValueError("text() needs a field to look in.")
-    written = {field_name(name): _weight(each) for name, each in weights.items()}
+    written = {field_name(name): weight(each) for name, each in weights.items()}
     search = typed_words.TextSearch(
         typed,
         tuple(written.items()),
         all_words,
         typos,
         prefix_last,
-        None if phrase_boost is None else _weight(phrase_boost),
+        None if phrase_boost is None else weight(phrase_boost),
     )
     return of_text_search(search)
 
 
 def of_text_search(search: typed_words.TextSearch) -> Query:
     looks_for = tuple((name, search.typed) for name, _ in search.weights) if search.words else ()
-    return Query("", search.clause(local), _kind="text", _looks_for=looks_for, _given=search)
+    return Query("", search.clause(), _kind="text", _looks_for=looks_for, _given=search)
 
 
 def knn(field: str, values: Iterable[float], top_k: int = 10) -> Query:
@@ -357,12 +361,6 @@ def allowed_values(query: Query) -> list[dict[str, set[str]]] | None:
     ]
 
 
-def point(lat: float, lon: float) -> str:
-    if not (isinstance(lat, Real) and isinstance(lon, Real) and abs(lat) <= 90 and abs(lon) <= 180):
-        raise ValueError(f"({lat!r}, {lon!r}) is no latitude and longitude in degrees.")
-    return f"{float(lat):.9f},{float(lon):.9f}"
-
-
 def has(query: Query, kind: Kind) -> bool:
     """Whether a clause of this kind is anywhere in it."""
     return kind in query._kinds
@@ -399,7 +397,7 @@ def among(query: Query, filters: Iterable[Query], key: str, ids: Mapping[str, li
     """The same, but each of its `knn_clauses` matches only the ids that are given for it."""
 
     def narrowed(leaf: Query, before: tuple[Query, ...]) -> Query:
-        return replace(leaf, _only=_one_of(key, list(map(_text, ids[_clause(leaf, before)]))))
+        return replace(leaf, _only=one_of(key, list(map(value_text, ids[_clause(leaf, before)]))))
 
     return _with_each_knn(query, tuple(filters), narrowed)
 
@@ -410,46 +408,6 @@ def only_field(query: Query) -> str | None:
         return None
     fields = set(map(only_field, query._parts)) or {query._field}
     return fields.pop() if len(fields) == 1 else None
-
-
-def field_name(name: str) -> str:
-    if not (isinstance(name, str) and _FIELD.fullmatch(name)):
-        raise ValueError(f"{name!r} is not the name of a field.")
-    return name
-
-
-def has_value(name: str) -> str:
-    """The clause for documents that have a field, whatever characters its name has."""
-    return f"{_NOT_A_LETTER.sub(_code, name)}:*"
-
-
-def contains(name: str, part: str, *, at_end: bool = False) -> str:
-    """The clause for documents that have a value with this in it, or at its end."""
-    escaped = _NOT_A_LETTER.sub(r"\\\g<0>", part)  # among wildcards, Solr reads no other escape
-    return f"{has_value(name)}{escaped}{'' if at_end else '*'}"
-
-
-def any_value(name: str, values: Iterable[Any]) -> str:
-    """The clause for documents that have one of the values. For any name, like `has_value`."""
-    return f"{has_value(name).removesuffix('*')}({' OR '.join(map(quoted, values))})"
-
-
-def has_word(name: str, words: Sequence[str]) -> str:
-    """The query for documents that have one of these words in a field's index, as they are."""
-    separator, joined = map(local, with_separator(words))
-    return f"{{!terms f={local(name)} separator={separator} v={joined}}}"
-
-
-def with_separator(texts: Sequence[str]) -> tuple[str, str]:
-    """A character that none of them has, and the texts joined by it. `{!terms}` has no escapes."""
-    used = set("".join(texts))
-    separator = next(char for char in map(chr, range(0x21, 0xD800)) if char not in used)
-    return separator, separator.join(texts)
-
-
-def local(value: str) -> str:
-    """The value of a local parameter, or text within a function."""
-    return f"'{_SPECIAL.sub(_code, value)}'"
 
 
 def _as_parts(*queries: Query) -> tuple[Query, ...]:
@@ -478,11 +436,11 @@ def _clause(query: Query, filters: tuple[Query, ...], path: str = "") -> str:
         case "child":
             # The mask has to match all that is not below the parents, also what has no children.
             mask = f"*:* -{prefix(NEST_PATH, f'{path}/')}"
-            children = f"+({parts[0]} OR {_NOTHING}) +{term(NEST_PATH, below)}^=0"
+            children = f"+({parts[0]} OR {NOTHING}) +{term(NEST_PATH, below)}^=0"
             return f"({{!parent which={local(mask)} score=max v={local(children)}}})"
         case "and":
             # Solr drops a clause whose text has no word, which would widen what is left.
-            return f"({' '.join(f'+({part} OR {_NOTHING})' for part in parts)})"
+            return f"({' '.join(f'+({part} OR {NOTHING})' for part in parts)})"
         case "or":
             return f"({' OR '.join(parts)})"
         case "not":
@@ -513,35 +471,5 @@ def _with_each_knn(
     return replace(query, _parts=tuple(parts))
 
 
-def _one_of(field: str, values: Sequence[str]) -> str:
-    if len(values) <= LONG_LIST:
-        return f"{field}:({' OR '.join(map(quoted, values))})" if values else _NOTHING
-    # Only of bare values in a filter does Solr make one set, which has no limit.
-    bare = (_NOT_A_LETTER.sub(_code, value) or '""' for value in values)
-    return f"filter({field}:({' OR '.join(bare)}))"
-
-
 def _on(field: str, condition: str) -> Query:
     return Query("", f"{field_name(field)}:{condition}", _field=field)
-
-
-def _text(value: Any) -> str:
-    if (type(value) is not str and is_many(value)) or (written := text_of(value)) is None:
-        raise TypeError(f"A value in a query is text, a number or a date, not {value!r}.")
-    written.encode()  # refuses a lone surrogate, as the indexer does
-    return written
-
-
-def quoted(value: Any) -> str:
-    return f'"{_SPECIAL.sub(_code, _text(value))}"'
-
-
-def _code(found: re.Match[str]) -> str:
-    """The one escape that every level of Solr's syntax reads alike."""
-    return f"\\u{ord(found[0]):04X}"
-
-
-def _weight(factor: float) -> str:
-    if not (isinstance(factor, int | float) and math.isfinite(factor) and factor >= 0):
-        raise ValueError(f"A boost must be a number that is not negative, not {factor!r}.")
-    return f"{factor:f}".rstrip("0").rstrip(".")

@@ -2,15 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from solrroute._model.syntax import NOTHING, local
 from solrroute.errors import ConfigurationError
-
-NOTHING = "(-*:*)"
-
-Quote = Callable[[str], str]  # makes the value of a local parameter
 
 _ONLY_WORDS = "uf=-* lowercaseOperators=false q.op=OR mm.autoRelax=false"
 
@@ -49,42 +46,42 @@ class TextSearch:
             raise ConfigurationError(f"The text is too long. This search takes about {most} words.")
         return words
 
-    def clause(self, quote: Quote) -> str:
+    def clause(self) -> str:
         if not (words := self.words):
             return NOTHING
         # Word by word, Solr misses a synonym of several words, and otherwise a string among them.
         plain_words, near = escaped(words), self._near_misses()
         as_one_string = f' "{plain_words}"^0.01' if len(words) > 1 else ""
-        apart = self.in_fields("sow=true mm=0", plain_words + as_one_string, quote)
-        clauses = [f"({apart} OR {self.in_fields('sow=false mm=0', plain_words, quote)})^0.5"]
-        clauses += [self._roughly(words[at], others, quote) for at, others in near.items()]
+        apart = self.in_fields("sow=true mm=0", plain_words + as_one_string)
+        clauses = [f"({apart} OR {self.in_fields('sow=false mm=0', plain_words)})^0.5"]
+        clauses += [self._roughly(words[at], others) for at, others in near.items()]
         if self.phrase_boost and len(words) > 1:
             pairs = " ".join(f'"{escaped(pair)}"' for pair in itertools.pairwise(words))
-            clauses.append(f"{self.in_fields('sow=true mm=0', pairs, quote)}^{self.phrase_boost}")
+            clauses.append(f"{self.in_fields('sow=true mm=0', pairs)}^{self.phrase_boost}")
         clause = " OR ".join(clauses)
         if self.all_words:
             taken = self._taken_by(near)
             longest = next(n for n in _LONGEST_PHRASES if self._room(words, n) >= taken)
-            in_any = self.in_fields("sow=true mm=100%", _each_required(words, longest, near), quote)
-            in_one = self.in_fields("sow=false mm=100%", plain_words, quote)
+            in_any = self.in_fields("sow=true mm=100%", _each_required(words, longest, near))
+            in_one = self.in_fields("sow=false mm=100%", plain_words)
             clause = f"+({clause} OR {NOTHING}) +({in_any} OR {in_one})^=0"
         return f"({clause})"
 
-    def in_fields(self, settings: str, syntax: str, quote: Quote) -> str:
-        return _edismax(" ".join(map("^".join, self.weights)), settings, syntax, quote)
+    def in_fields(self, settings: str, syntax: str) -> str:
+        return _edismax(" ".join(map("^".join, self.weights)), settings, syntax)
 
-    def _roughly(self, word: str, others: str, quote: Quote) -> str:
+    def _roughly(self, word: str, others: str) -> str:
         """The word itself scores here as its near misses do, and elsewhere too. So it ranks first.
 
         That holds in whichever fields they are, as a field's weight only breaks ties here.
         """
         heaviest = max(float(weight) for _, weight in self.weights) or 1
         in_each = (
-            f"{_edismax(name, 'sow=true mm=0', f'{escaped([word])} {others}', quote)}"
+            f"{_edismax(name, 'sow=true mm=0', f'{escaped([word])} {others}')}"
             f"^={1 + float(weight) / heaviest / 1000:.6f}"
             for name, weight in self.weights
         )
-        return f"({{!maxscore v={quote(' OR '.join(in_each))}}})"
+        return f"({{!maxscore v={local(' OR '.join(in_each))}}})"
 
     def _near_misses(self) -> dict[int, str]:
         """By the place of a word. If Solr cannot take them for all, the longest words get them."""
@@ -113,8 +110,8 @@ class TextSearch:
         return _MOST_CLAUSES - used - (2 * fields * _tokens(words) if self.phrase_boost else 0)
 
 
-def _edismax(fields: str, settings: str, syntax: str, quote: Quote) -> str:
-    return f"({{!edismax qf='{fields}' {_ONLY_WORDS} {settings} v={quote(syntax)}}})"
+def _edismax(fields: str, settings: str, syntax: str) -> str:
+    return f"({{!edismax qf='{fields}' {_ONLY_WORDS} {settings} v={local(syntax)}}})"
 
 
 def escaped(words: Sequence[str]) -> str:

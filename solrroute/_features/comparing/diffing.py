@@ -172,7 +172,7 @@ class Differ:
     def _digested(self, copies: list[Expected], names: Sequence[str]) -> list[Expected]:
         documents = (dict(zip(names, orjson.loads(each.digest), strict=True)) for each in copies)
         digests = map(self._digester.digest, documents)
-        return [each._replace(digest=d) for each, d in zip(copies, digests, strict=True)]
+        return [Expected(d, *each[1:]) for each, d in zip(copies, digests, strict=True)]
 
     def _judge(self, row: Row, copies: list[Expected]) -> Iterator[Finding]:
         """Of copies on several shards, those that are not on the row's own are extra."""

@@ -17,8 +17,8 @@ from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._features.writing import operations as writing
 from solrroute._model.schema import ROOT, VERSION
 from solrroute._model.state import plain_name
+from solrroute._model.syntax import with_separator
 from solrroute.errors import RejectedError
-from solrroute.query import with_separator
 
 ANY_FIELD = ("*",)
 

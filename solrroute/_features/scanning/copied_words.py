@@ -18,9 +18,9 @@ from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._features.searching.reading import answer_to
 from solrroute._features.writing.boosted import as_xml_carries
 from solrroute._model.schema import ROOT, VERSION, Schema
+from solrroute._model.syntax import any_value, has_value, has_word
 from solrroute._model.values import as_list, pairs, text_of
 from solrroute.errors import RejectedError
-from solrroute.query import any_value, has_value, has_word
 
 _FIRST_WORDS, _MOST_SOURCES_TO_LIST = 10_000, 20
 _COMMONEST_WORDS, _AT_EACH_END, _MOST_ANALYSED, _MOST_CHARS = 1000, 25, 100, 50_000

@@ -14,8 +14,8 @@ from solrroute._engine.task import Task
 from solrroute._features.scanning.layout import EVERYTHING, PLAIN_AND_WHOLE, Layout, listed
 from solrroute._features.schema.field_lists import entries_of
 from solrroute._features.searching.reading import answer_to
+from solrroute._model.syntax import local
 from solrroute.errors import ConfigurationError, RejectedError, ServerError
-from solrroute.query import local
 
 TaskFor = Callable[[HandlerRequest], Task]
 

@@ -13,9 +13,9 @@ from solrroute._features.scanning.selection import Selection
 from solrroute._features.scanning.trees import TreeBuilder
 from solrroute._features.schema.field_lists import FieldList
 from solrroute._model.schema import NEST_PATH, ROOT, VERSION, Schema, is_identifier
+from solrroute._model.syntax import local, quoted, with_separator
 from solrroute._model.values import as_list, pairs
 from solrroute.errors import ConfigurationError
-from solrroute.query import local, quoted, with_separator
 
 EVERYTHING = {"q": "*:*", "defType": "lucene"}
 # These outrank a handler's defaults, which could cut a page short or make it costly.

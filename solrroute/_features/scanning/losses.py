@@ -15,8 +15,8 @@ from solrroute._features.scanning.layout import Layout
 from solrroute._features.schema.field_lists import matches
 from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._model.schema import Schema
+from solrroute._model.syntax import has_value
 from solrroute.errors import ConfigurationError, RejectedError, ServerError
-from solrroute.query import has_value
 
 _QUERIES_AT_ONCE = 10
 _MOST_SOURCES = 500  # well within Solr's limit on the clauses of a query

@@ -20,9 +20,9 @@ from solrroute._model.document_classes import (
 )
 from solrroute._model.instances import EXACT_FORMAT
 from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, Schema
+from solrroute._model.syntax import contains
 from solrroute._model.values import Document, as_list
 from solrroute.errors import ConfigurationError
-from solrroute.query import contains
 
 _ABSENT = NO_DEFAULT
 _CHILDREN = "[child limit=-1 fl=*]"

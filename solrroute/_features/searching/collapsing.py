@@ -9,9 +9,10 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
 from solrroute._features.searching.prepared_queries import response_to, search_task
 from solrroute._model.collection import Collection
+from solrroute._model.syntax import field_name, local
 from solrroute._model.values import Document
 from solrroute.errors import ConfigurationError
-from solrroute.query import any_of, field_name, local
+from solrroute.query import any_of
 
 GROUP = "solrroute_group"  # under which each document has its value
 

@@ -26,6 +26,7 @@ from solrroute._features.searching.reading import search_request
 from solrroute._features.searching.sorting import order_for
 from solrroute._features.searching.suggesting import suggestion
 from solrroute._model.schema import Schema
+from solrroute._model.syntax import field_name, local, point
 from solrroute._model.values import Document, as_list
 from solrroute.errors import ConfigurationError
 from solrroute.facets import (
@@ -36,15 +37,7 @@ from solrroute.facets import (
     multi_select_fields,
     results_of,
 )
-from solrroute.query import (
-    Query,
-    field_name,
-    fused_parts,
-    has,
-    local,
-    only_field,
-    point,
-)
+from solrroute.query import Query, fused_parts, has, only_field
 
 D = TypeVar("D")
 

@@ -18,7 +18,8 @@ from solrroute._features.searching.prepared_queries import (
     search_task,
     with_handlers_filters,
 )
-from solrroute.query import Query, fused_parts, is_knn, local, with_filters
+from solrroute._model.syntax import local
+from solrroute.query import Query, fused_parts, is_knn, with_filters
 
 _RANGE = orjson.dumps({"low": "min(query($scored))", "high": "max(query($scored))"}).decode()
 

@@ -13,8 +13,9 @@ from solrroute._features.schema.field_lists import FieldList
 from solrroute._features.searching.handlers import HandlerParams, handler_params, refuse
 from solrroute._features.searching.parameters import refuse_overridden
 from solrroute._model.schema import Schema
+from solrroute._model.syntax import LONG_LIST
 from solrroute.errors import ConfigurationError, ServerError
-from solrroute.query import LONG_LIST, Query, among, fields_in, has, knn_clauses, raw, with_filters
+from solrroute.query import Query, among, fields_in, has, knn_clauses, raw, with_filters
 
 # Those that a search for the nearest has to share with the search that it is for.
 _SHARED_PARAMS = ("_route_", "shards", "shards.preference", "shards.tolerant", "df", "q.op", "NOW")

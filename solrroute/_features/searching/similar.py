@@ -13,9 +13,9 @@ from solrroute._engine.tasks.core_reads import ShardRead
 from solrroute._engine.tasks.reads import Read, shards_visited
 from solrroute._features.schema.field_lists import FieldList
 from solrroute._features.searching.one_core import ask_each
+from solrroute._model.syntax import any_value, local
 from solrroute._model.values import pairs
 from solrroute.errors import ConfigurationError
-from solrroute.query import any_value, local
 
 _ONLY_FOR_THE_HANDLER = ("mlt", "stream.", "echoParams", "distrib", "qt", "_stateVer_")
 

@@ -5,7 +5,7 @@ import re
 
 from solrroute._features.schema.field_lists import entries_of
 from solrroute._model.schema import is_identifier
-from solrroute.query import field_name, local
+from solrroute._model.syntax import field_name, local
 
 _CLAUSE = re.compile(r"(\S.*?)\s+(asc|desc)", re.IGNORECASE | re.DOTALL)
 _FUNCTIONS = (

@@ -24,15 +24,7 @@ from solrroute._features.searching.prepared_queries import (
 from solrroute._model.schema import Schema
 from solrroute._model.typed_words import TextSearch
 from solrroute.errors import ConfigurationError
-from solrroute.query import (
-    Query,
-    fused_parts,
-    has,
-    local,
-    of_text_search,
-    parts_of_kind,
-    with_typed,
-)
+from solrroute.query import Query, fused_parts, has, of_text_search, parts_of_kind, with_typed
 
 _WORD = re.compile(r"(?<![^\W_])[^\W\d_]{3,}(?![^\W_])")
 _MOST_WORDS, _MOST_MISSPELT, _CHOICES_FOR_EACH, _DOCUMENTS_READ = 30, 3, 3, 20
@@ -75,7 +67,7 @@ def suggestion(
         return [bool(found.get(name, {}).get("count")) for name in facets]
 
     def in_fields(syntax: str) -> str:
-        return text.in_fields("sow=true mm=0", syntax, local)
+        return text.in_fields("sow=true mm=0", syntax)
 
     text, stored = text_search_in(query, schema)
     before = yield from with_handlers_filters(context, search, filters)

@@ -25,9 +25,9 @@ from solrroute._features.writing import operations as writing
 from solrroute._features.writing.encoding import UnfitRow
 from solrroute._model.batching import in_batches
 from solrroute._model.schema import ROOT
+from solrroute._model.syntax import any_value
 from solrroute._model.values import as_document, is_one_document, text_of
 from solrroute.errors import RebuildError, RejectedError
-from solrroute.query import any_value
 
 _CHANGES_AT_ONCE, _IDS_IN_A_QUERY = 5000, 250
 

@@ -8,8 +8,8 @@ from solrroute._features.comparing.reading import Reader
 from solrroute._features.scanning.copied_words import telling_words
 from solrroute._features.scanning.fields import is_made_by_solr
 from solrroute._features.schema.field_lists import matches
+from solrroute._model.syntax import has_value, has_word
 from solrroute._model.values import as_list
-from solrroute.query import has_value, has_word
 
 _WORDS_OF_A_SHARD, _MOST_WORDS = 50_000, 20_000
 
