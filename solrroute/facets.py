@@ -17,6 +17,7 @@ __all__ = ["Bucket", "Facet", "FacetResult", "queries", "ranges", "stats", "term
 _STATISTICS = {"count": "countvals", "min": "min", "max": "max", "sum": "sum", "mean": "avg"}
 _ORDERS = {"count": "count desc", "value": "index asc"}
 _MOST_BUCKETS = 100_000
+COLLAPSE_TAG = "collapse"
 
 Typed = Callable[[str, Any], Any]  # gives a field's value as Python's type
 
@@ -140,9 +141,11 @@ class FacetRequest:
         filtered: Sequence[str | None],
         queries_without: Mapping[str | None, str],
         shards: int,
+        collapse: str | None = None,
     ) -> None:
         """`queries_without` has the query without the filters on a field, where that differs."""
         self._facets, self._filtered, self._queries_without = facets, filtered, queries_without
+        self._collapse = collapse
         self._shards, self._widening = shards, dict[int, int]()  # by the identity of a facet
 
     def params(self) -> dict[str, str]:
@@ -163,12 +166,18 @@ class FacetRequest:
         return bool(unsure)
 
     def _entries(
-        self, facets: Mapping[str, Facet] | None, params: dict[str, str]
+        self, facets: Mapping[str, Facet] | None, params: dict[str, str], by_group: bool = False
     ) -> dict[str, Any]:
+        """A choice in a sidebar finds each group with any such variant, and not only its first."""
         entries = {}
         for number, facet in enumerate((facets or {}).values()):
             entry: dict[str, Any] = {"type": "query", "q": "*:*", "processEmpty": True}
-            inner = self._entries(facet._inner, params)
+            counts_groups = by_group or bool(self._collapse and facet._is_multi_select)
+            inner = self._entries(facet._inner, params, counts_groups)
+            if counts_groups:
+                # No group lies on two shards, and then Solr's estimate is exact.
+                params[name := "solrroute.group"] = self._collapse or ""
+                inner |= {"groups": f"unique(${name})", "grouped": f"countvals(${name})"}
             if facet._kind == "stats":
                 # Only a parameter can give a function a name such as `unit-price`.
                 params[name := f"solrroute.field{len(params)}"] = facet._field or ""
@@ -185,6 +194,7 @@ class FacetRequest:
 
     def _domain(self, facet: Facet) -> dict[str, Any]:
         own = [f"t{at}" for at, name in enumerate(self._filtered) if name and name == facet._field]
+        own += [COLLAPSE_TAG] if self._collapse else []
         if not (own and facet._is_multi_select):
             return {}
         if query := self._queries_without.get(facet._field):
@@ -194,7 +204,8 @@ class FacetRequest:
     def _asked_of(self, facet: Facet) -> int:
         """How many buckets to ask for, to be sure of the commonest. 0 if that is no question."""
         limit = facet._settings["limit"] if facet._kind == "terms" else 0
-        if self._shards == 1 or limit <= 0 or facet._settings["sort"] != _ORDERS["count"]:
+        is_exact = self._shards == 1 and not self._collapse
+        if is_exact or limit <= 0 or facet._settings["sort"] != _ORDERS["count"]:
             return 0
         first = limit * min(self._shards + 1, 10) + 10
         return max(min(first * self._widening.get(id(facet), 1), _MOST_BUCKETS), limit + 1)
@@ -206,7 +217,7 @@ class FacetRequest:
         for number, facet in enumerate((facets or {}).values()):
             buckets = (own := found.get(f"f{number}", {})).get("buckets", ())
             if (asked := self._asked_of(facet)) and len(buckets) >= asked:
-                least_shown = buckets[facet._settings["limit"] - 1]["count"]
+                least_shown = _count(_buckets(facet, own)[-1][1])
                 if least_shown < self._shards * buckets[-1]["count"]:
                     yield facet
             for _, bucket in _buckets(facet, own) if facet._inner else ():
@@ -254,7 +265,7 @@ def _result(facet: Facet, found: Mapping[str, Any], typed: Typed) -> FacetResult
         [
             Bucket(
                 v if is_labelled else typed(name, v),
-                each.get("count", 0),
+                _count(each),
                 results_of(facet._inner, each, typed),
             )
             for v, each in _buckets(facet, found)
@@ -266,7 +277,12 @@ def _buckets(facet: Facet, found: Mapping[str, Any]) -> list[tuple[Any, Mapping[
     """Those to show, each with its value or label."""
     if facet._kind == "query":
         return [(label, found.get(f"q{at}", {})) for at, label in enumerate(facet._settings)]
-    limit = facet._settings.get("limit", -1)
-    return [
-        (each["val"], each) for each in found.get("buckets", [])[: None if limit < 0 else limit]
-    ]
+    limit, buckets = facet._settings.get("limit", -1), found.get("buckets", [])
+    if facet._settings.get("sort") == _ORDERS["count"]:
+        buckets = sorted(buckets, key=_count, reverse=True)
+    return [(each["val"], each) for each in buckets[: None if limit < 0 else limit]]
+
+
+def _count(bucket: Mapping[str, Any]) -> int:
+    """If it has counted groups, a document without one stands alone."""
+    return int(bucket.get("count", 0) - bucket.get("grouped", 0) + bucket.get("groups", 0))

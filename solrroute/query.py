@@ -47,7 +47,7 @@ __all__ = [
 
 
 # Of a single clause that needs care.
-Kind = Literal["", "raw", "text", "knn", "long list", "similar", "fused", "values"]
+Kind = Literal["", "raw", "text", "knn", "long list", "similar", "fused", "values", "boosted"]
 
 _GROUP = re.compile(r'\\.|"(?:\\.|[^"\\])*"|\([^()]*\)|[\[{][^\]}]*[\]}]')
 _ONLY_NEGATIONS = re.compile(r"\s*((-|!|NOT\s+)\S+(\s+(AND|OR|&&|\|\|))?(\s+|\Z))+")
@@ -99,7 +99,8 @@ class Query:
             factor = f"recip(max(0,def(ms(NOW,{name}),ms(NOW))),1,{span},{span})"
         else:
             raise ValueError(f"A half-life is a millisecond or more, not {half_life}.")
-        return Query("multiply", factor, _as_parts(self))
+        given = field, half_life is not None
+        return Query("multiply", factor, _as_parts(self), _kind="boosted", _given=given)
 
     def __str__(self) -> str:
         return self._as_text if self._parts or self._only else self._alone or self._text
@@ -263,9 +264,9 @@ def text(
     It matches any of the words, the best matches first, unless you ask for `all_words`. With no
     word it matches nothing. A text that is too long for Solr raises `ConfigurationError`.
 
-    With `typos`, a word also matches with one wrong letter from four letters on, and with two from
-    six. With `prefix_last`, the last word matches those that begin with it, unless a space follows.
-    An exact match ranks above both. `phrase_boost` rewards neighbouring words that stand together.
+    With `typos`, a word of four letters or more also matches with one wrong letter, and one of six
+    with two. With `prefix_last`, the last word matches those that begin with it, unless a space
+    follows. An exact match ranks above both. `phrase_boost` rewards words that stand together.
     """
     listed = [fields] if isinstance(fields, str) else fields
     weights = dict(listed) if isinstance(listed, Mapping) else dict.fromkeys(listed, 1.0)

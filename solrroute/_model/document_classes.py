@@ -5,6 +5,7 @@ import re
 import typing
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
 from types import NoneType, UnionType
@@ -15,6 +16,11 @@ from solrroute.fields import Name
 # For types that are still text, as when one that is named in quotes is out of reach.
 _MAY_BE_NONE = re.compile(r"(^|\| ?)None\b|^(typing\.)?Optional\b")
 _IS_A_LIST = re.compile(r"([\w.]+\.)?(list|List|Sequence|set|Set|frozenset|tuple|Tuple)\b")
+
+_PYDANTICS_DATES = {
+    **dict.fromkeys(("AwareDatetime", "PastDatetime", "FutureDatetime"), datetime),
+    **dict.fromkeys(("PastDate", "FutureDate"), date),
+}
 
 EXACT_SUFFIX = "_exact_s"
 NO_DEFAULT: Any = object()
@@ -161,6 +167,8 @@ def _bare(hint: Any) -> tuple[Any, bool, tuple[Any, ...]]:
     if origin in (typing.Union, UnionType) and NoneType in inner:
         bare, _, marks = _bare(typing.Union[tuple(each for each in inner if each is not NoneType)])  # noqa: UP007
         return bare, True, marks
+    if getattr(hint, "__module__", "") == "pydantic.types" and isinstance(hint, type):
+        hint = _PYDANTICS_DATES.get(hint.__name__, hint)
     if isinstance(hint, typing.NewType):
         return _bare(hint.__supertype__)
     return hint, isinstance(hint, str) and bool(_MAY_BE_NONE.search(hint)), ()

@@ -87,10 +87,10 @@ class TextSearch:
         """By the place of a word. If Solr cannot take them for all, the longest words get them."""
         words, near = self.words, dict[int, str]()
         room = self._room(words, _LONGEST_PHRASES[-1])
-        stems = [found[1].lower() if (found := _ONE_TOKEN.fullmatch(w)) else "" for w in words]
+        stems = [found[1] if (found := _ONE_TOKEN.fullmatch(w)) else "" for w in words]
         wanted = []
-        if self.prefix_last and stems[-1] and self.typed[-1].isalnum():
-            wanted.append((len(words) - 1, f"{stems[-1]}*"))
+        if self.prefix_last and self.typed[-1].isalnum():
+            wanted.append((len(words) - 1, f"{stems[-1] or escaped(words[-1:])}*"))
         for at in sorted(range(len(words)), key=lambda at: -len(stems[at])) if self.typos else ():
             if len(stems[at]) >= _FOR_ONE_TYPO and stems[at].isalpha():
                 wanted.append((at, f"{stems[at]}~{1 if len(stems[at]) < _FOR_TWO_TYPOS else 2}"))

@@ -19,6 +19,7 @@ from solrroute._features.comparing.reading import ANY_FIELD, Reader
 from solrroute._features.comparing.rows import Row, Rows, Source
 from solrroute._features.comparing.update_chain import processors
 from solrroute._features.indexing.report import Outcome
+from solrroute._features.scanning.fields import is_made_by_solr
 from solrroute._features.scanning.position import Part
 from solrroute._features.scanning.selection import Selection
 from solrroute._features.schema.field_lists import is_glob, matches
@@ -108,6 +109,7 @@ class Differ:
         if not self._selection.is_everything:
             self._look_outside_the_query()
         self._findings.uncompared |= self._digester.unreadable | self._digester.uncertain
+        self._findings.uncompared.update(filter(self._is_unseen, self._layout.in_index))
         return self._findings
 
     def is_newer(self, finding: Finding) -> bool:
@@ -133,6 +135,12 @@ class Differ:
     def holds_row(self, finding: Finding, document: Document) -> bool:
         names = self._differing(self._digester.digest(document), self._stored(finding.body))
         return names <= self._as_stored.altered
+
+    def _is_unseen(self, name: str) -> bool:
+        """Whether Solr may hold values in it that no row has, and that we would not see."""
+        schema = self._layout.known_schema
+        is_derived = schema.sources_of(name) or is_made_by_solr(name, schema, self._layout.in_index)
+        return self._selection.includes(name) and not (schema.comes_back(name) or is_derived)
 
     def _read_solr(self, comparison: Comparison) -> tuple[str, ...]:
         """Returns the names of the fields whose values it has kept in place of digests, if any.

@@ -5,12 +5,13 @@ A document that is added and deleted in that time can be in the source, and leav
 
 import base64
 import threading
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from solrroute._engine.job import Job
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
+from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.core_reads import CurrentRead, on_each_shard
 from solrroute._features.searching.reading import answer_to
 from solrroute._model.schema import Schema
@@ -18,7 +19,8 @@ from solrroute.errors import SolrRouteError
 
 _BETWEEN_LOOKS = 0.2  # seconds
 _KEPT_BY_DEFAULT = 100  # updates that a log can list
-_DELETE_BY_ID = 2
+_ADD, _DELETE_BY_ID = 1, 2
+ROOM_FOR_OWN_WRITES = 40  # between two looks, so that the log still lists those of others
 _LOCAL = {**READABLE_REPLY, "distrib": "false"}
 _LATEST = HandlerRequest("GET", "get", {**_LOCAL, "getVersions": 10 * _KEPT_BY_DEFAULT})
 
@@ -34,7 +36,8 @@ class RecentDeletes:
         self.ids: set[str] = set()
         self.has_gaps = False
         self._job, self._collection = job, collection
-        key = schema.field(schema.unique_key or "")
+        key = schema.field(name := schema.unique_key or "")
+        self._key = name
         self._has_text_ids = bool(key and key.holds_text)
         self._seen: dict[str, set[int]] = {}  # by shard
         self._lock = threading.Lock()
@@ -57,6 +60,31 @@ class RecentDeletes:
         """The ids, after another look."""
         self._look()
         return self.ids
+
+    def latest_versions(self) -> dict[str, int]:
+        """By shard, as of the last look."""
+        with self._lock:
+            return {shard: max(map(abs, seen)) for shard, seen in self._seen.items() if seen}
+
+    def only_adds(self, ids: set[str], since: Mapping[str, int]) -> dict[str, int]:
+        """The version of each id that has surely been added just once since those versions."""
+        adds = self._job.run(self._read_adds, self._collection, since)
+        return {id_: adds[id_][0] for id_ in ids if len(adds.get(id_, ())) == 1}
+
+    def _read_adds(
+        self, context: Context, since: Mapping[str, int]
+    ) -> Operation[dict[str, list[int]]]:
+        adds: dict[str, list[int]] = {}
+        yield from context.call(group := on_each_shard(context.name, _LATEST, CurrentRead))
+        for answer in group.answers:
+            versions, floor = answer.response["versions"], since.get(answer.shard or "", 0)
+            new = [version for version in versions if version > floor]
+            if new and min(map(abs, versions)) <= floor:  # so the log has all that came since
+                updates = yield from _updates(context, answer, new)
+                for kind, version, document, *_ in updates if len(updates) == len(new) else ():
+                    if kind & _ADD and isinstance(document, dict):
+                        adds.setdefault(str(document.get(self._key)), []).append(version)
+        return adds
 
     def take(self) -> set[str]:
         """The ids since the last time, after another look."""
@@ -85,13 +113,17 @@ class RecentDeletes:
             if before is None or has_overflowed:
                 self.has_gaps = True
             if before is not None and (deletes := [version for version in new if version < 0]):
-                params = {**_LOCAL, "getUpdates": ",".join(map(str, deletes))}
-                query = HandlerRequest("POST", "get", params)
-                task = CurrentRead(context.name, query, answer.collection, shard)
-                updates = (yield from answer_to(context, task)).response["updates"]
+                updates = yield from _updates(context, answer, deletes)
                 ids = [id_ for kind, _, id_, *_ in updates if kind == _DELETE_BY_ID]
                 # A numeric id is in Lucene's form.
                 if len(ids) < len(deletes) or not self._has_text_ids:
                     self.has_gaps = True
                 if self._has_text_ids:
                     self.ids.update(base64.b64decode(id_).decode() for id_ in ids)
+
+
+def _updates(context: Context, listing: Attempt, versions: list[int]) -> Operation[list[Any]]:
+    """Each has its kind, its version, and its document or id."""
+    query = HandlerRequest("POST", "get", {**_LOCAL, "getUpdates": ",".join(map(str, versions))})
+    task = CurrentRead(context.name, query, listing.collection, listing.shard or "")
+    return list((yield from answer_to(context, task)).response["updates"])

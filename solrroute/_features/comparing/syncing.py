@@ -7,7 +7,7 @@ another writer has come between, and sending it twice does no harm.
 import contextlib
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from solrroute._engine.verdicts import VERSION_CHECKS
 from solrroute._features.comparing.diffing import Differ, Fields
 from solrroute._features.comparing.findings import Finding, Findings, told_uncompared
 from solrroute._features.comparing.reading import has_update_log, show_writes
-from solrroute._features.comparing.recent_deletes import RecentDeletes
+from solrroute._features.comparing.recent_deletes import ROOM_FOR_OWN_WRITES, RecentDeletes
 from solrroute._features.comparing.rows import Source
 from solrroute._features.indexing.indexer import Indexer
 from solrroute._features.indexing.report import DEFAULT_MAX_FAILURES, Delete, Outcome
@@ -109,7 +109,7 @@ def sync(
             mender.write("updating", ("stale", "doubtful"))
             if (counts := findings.counts())["updated"] and counts["missing"]:
                 show_writes(job, name)  # until then, a child that has gone still holds its id
-            mender.write("adding", ("missing",), deletes)
+            mender.add_missing(deletes)
         mender.write("deleting", ("extra",))
         job.run(writing.commit, name)
         mender.read_back()
@@ -162,19 +162,35 @@ class _Mender:
         [self._collection] = job.run(writing.writable, job.context.name)
         self._outcomes: list[Outcome] = []
 
-    def write(
-        self, phase: str, kinds: Collection[str], deletes: RecentDeletes | None = None
-    ) -> None:
-        options: Any = {"commit": False, "keep_failures": False}
-        with Indexer(self._job.caller, options | {"on_outcome": self._outcomes.append}) as indexer:
+    def write(self, phase: str, kinds: Collection[str]) -> None:
+        with self._indexer() as indexer:
             for page in self._pages(phase, kinds):
-                skipped = set(
-                    self._written_meanwhile(page, deletes)
-                    if deletes
-                    else filter(self._differ.is_newer, page)
-                )
-                self._findings.set_state("skipped", skipped)
-                self._write_page(indexer, [each for each in page if each not in skipped])
+                self._write_page(indexer, self._without(page, filter(self._differ.is_newer, page)))
+
+    def add_missing(self, deletes: RecentDeletes) -> None:
+        """Solr takes an add that follows a writer's delete, so such a one is taken back."""
+        with self._indexer() as indexer:
+            for page in self._pages("adding", ("missing",)):
+                while page:
+                    size = ROOM_FOR_OWN_WRITES if deletes.so_far() else len(page)
+                    some, page, before = page[:size], page[size:], deletes.latest_versions()
+                    some = self._without(some, self._written_meanwhile(some, deletes))
+                    states, gone = self._write_page(indexer, some), deletes.so_far()
+                    if late := {f.id: f for f in some if f.id in gone and states[f] == "added"}:
+                        versions = deletes.only_adds(set(late), before)
+                        undoing = {
+                            late[id_]: Delete(id_, late[id_].route, {VERSION: version})
+                            for id_, version in versions.items()
+                        }
+                        self._findings.set_state("skipped", self._send(indexer, undoing))
+
+    def _indexer(self) -> Indexer:
+        options: Any = {"commit": False, "keep_failures": False}
+        return Indexer(self._job.caller, options | {"on_outcome": self._outcomes.append})
+
+    def _without(self, page: list[Finding], skipped: Iterable[Finding]) -> list[Finding]:
+        self._findings.set_state("skipped", left_out := set(skipped))
+        return [each for each in page if each not in left_out]
 
     def read_back(self) -> None:
         """Solr may have made of a row what it held before, and then nothing was updated."""
@@ -208,10 +224,9 @@ class _Mender:
         if not self._is_placed_by_id:
             ids, name = [each.id for each in missing], self._job.context.name
             held = {str(d[key]) for d in self._job.run(reading.get, name, ids, None, {"fl": key})}
-        gone = deletes.so_far()
-        return [each for each in missing if each.id in gone or each.id in held]
+        return [each for each in missing if each.id in deletes.ids or each.id in held]
 
-    def _write_page(self, indexer: Indexer, page: list[Finding]) -> None:
+    def _write_page(self, indexer: Indexer, page: list[Finding]) -> dict[Finding, str]:
         """A row that belongs on another shard now is added first, so a bad one loses nothing."""
         writes, moves = dict[Finding, Any](), dict[Finding, Any]()
         for each in page:
@@ -230,6 +245,7 @@ class _Mender:
         states |= self._send(indexer, {each: moves[each] for each in added})
         for state in set(states.values()):
             self._findings.set_state(state, [each for each in states if states[each] == state])
+        return states
 
     def _send(self, indexer: Indexer, writes: dict[Finding, Any]) -> dict[Finding, str]:
         states: dict[Finding, str] = {}

@@ -15,7 +15,7 @@ from solrroute._engine.operation import Context, Operation, Sleep, confined
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.verdicts import VERSION_CHECKS
 from solrroute._features.scanning.fields import is_made_by_solr
-from solrroute._features.schema.building import builder_for
+from solrroute._features.schema.building import builder_for, without_orphans
 from solrroute._features.schema.fetching import KEPT_FOR, recent_schema, unique_key
 from solrroute._features.schema.field_checks import FieldChecks
 from solrroute._features.schema.typed_values import dates_for
@@ -73,7 +73,7 @@ def modify(
     while (held := (yield from reading.get(context, id, route, {"fl": fields}))) is not None:
         if not (type(version := held.get(VERSION)) is int and version > 1):
             raise ConfigurationError(f"modify needs an update log, and a {VERSION} that is a long.")
-        [held] = dates_for(schema).in_documents([held])
+        [held] = dates_for(schema).in_documents([without_orphans(held)])
         given = builder_for(into).build(held) if into else _without_solrs_own(held, schema)
         before, result = _as_written(encoder, given), change(copy.deepcopy(given))
         if result is None or (into and not isinstance(result, into)):
@@ -85,7 +85,7 @@ def modify(
             )
         update = {name: {"set": value} for name, value in changes.items()}
         place = {name: held[name] for name in (key, collection.router.field) if name in held}
-        if NEST_PATH in held:
+        if NEST_PATH in held or text_of(held.get(ROOT, held[key])) != text_of(held[key]):
             place[ROOT] = held.get(ROOT, route)
         params = {"_route_": text_of(route)} if route is not None else {}
         if not update or (

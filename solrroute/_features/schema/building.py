@@ -19,7 +19,7 @@ from solrroute._model.document_classes import (
     members_of,
 )
 from solrroute._model.instances import EXACT_FORMAT
-from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, Schema
+from solrroute._model.schema import INTERNAL_FIELDS, NEST_PATH, ROOT, Schema
 from solrroute._model.syntax import contains
 from solrroute._model.values import Document, as_list
 from solrroute.errors import ConfigurationError
@@ -39,15 +39,15 @@ class Builder:
     def __init__(self, kind: Any) -> None:
         self._kind, self._is_model, self._members = kind, is_model(kind), members_of(kind)
         self._takes_any = self._is_model and _takes_unnamed_fields(kind)
-        self._has_companions = any(member.may_be_inexact for member in self._members)
         names = [member.name for member in self._members]
-        companions = [f"*{EXACT_SUFFIX}"] if self._has_companions else []
-        self.fields = ["*"] if self._takes_any else [*names, *companions]
+        is_inexact = any(member.may_be_inexact for member in self._members)
+        self._companions = [f"*{EXACT_SUFFIX}"] if is_inexact else []
+        self.fields = ["*"] if self._takes_any else [*names, *self._companions]
         self.labels = [member.name for member in self._members if member.child]
 
     def entries(self, named: Sequence[str], schema: Schema | None) -> Sequence[str]:
         """Those named or else its own, and what has Solr put children within their parents."""
-        fields = named or self.fields
+        fields = [*named, *self._companions] if named else self.fields
         has_paths = not schema or NEST_PATH in schema.names
         if self.labels and not has_paths:
             raise ConfigurationError(
@@ -58,7 +58,7 @@ class Builder:
         has_labels = self.labels or (has_paths and is_open)
         if not has_labels or "[child" in str(fields):
             return fields
-        return [*fields, _CHILDREN] if named else [*fields, "*", _CHILDREN]  # for a child's fields
+        return [*fields, ROOT if named else "*", _CHILDREN]  # `*` is for a child's fields
 
     @property
     def fields_of_trees(self) -> list[str]:
@@ -81,10 +81,11 @@ class Builder:
         return f"*:* -{' -'.join(ends)}"
 
     def build(self, document: Document) -> Any:
+        document = without_orphans(document) if self.labels else document
         values = dict(document) if self._takes_any else {}
         for member in self._members:
             value = document.get(member.name, _ABSENT)
-            if self._has_companions and (exact := document.get(member.name + EXACT_SUFFIX)):
+            if self._companions and (exact := document.get(member.name + EXACT_SUFFIX)):
                 value = _exact_value(exact, value)
             if value is _ABSENT and not member.default:
                 value = member.when_absent()
@@ -115,6 +116,21 @@ class Builder:
 
 
 builder_for = lru_cache(maxsize=256)(Builder)
+
+
+def without_orphans(document: Document) -> Document:
+    """Solr gives a document also the children of deleted ones that lie before it in the index."""
+
+    def is_orphan(value: Any) -> bool:
+        return type(value) is dict and value.get(ROOT, root) != root
+
+    if (root := document.get(ROOT)) is None:
+        return document
+    return {
+        name: [each for each in value if not is_orphan(each)] if type(value) is list else value
+        for name, value in document.items()
+        if not is_orphan(value)
+    }
 
 
 def _children(member: Member, value: Any) -> Any:

@@ -37,15 +37,16 @@ def form_for(field: Field | None) -> Form:
     kind = "text" if field is None or field.holds_text else field.kind
     is_opaque = field and field.kind == "text" and not field.holds_text
     convert = (lambda _: UNKNOWN) if is_opaque else _FORMS[kind]
-    # docValues keep no order, and most keep no repeats.
-    is_set = field and not field.has("stored") and kind != "vector"
+    # docValues keep no order, and only those of point fields keep repeats.
+    is_sorted = field and not field.has("stored") and kind != "vector"
+    kept: Any = list if field and field.solr_class.endswith("PointField") else set
 
     def form(value: Any) -> list[Any] | None:
         values = value if type(value) is list else (value,)
         forms = [convert(each) for each in values if each is not None and each != ""]
         if UNKNOWN in forms:
             return UNKNOWN
-        return sorted(set(forms), key=repr) if is_set else forms
+        return sorted(kept(forms), key=repr) if is_sorted else forms
 
     return form
 

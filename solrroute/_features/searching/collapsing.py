@@ -9,21 +9,39 @@ from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
 from solrroute._features.searching.prepared_queries import response_to, search_task
 from solrroute._model.collection import Collection
+from solrroute._model.schema import Schema
 from solrroute._model.syntax import field_name, local
 from solrroute._model.values import Document
 from solrroute.errors import ConfigurationError
+from solrroute.facets import COLLAPSE_TAG
 from solrroute.query import any_of
 
 GROUP = "solrroute_group"  # under which each document has its value
 
-_TAG = "collapse"
 _GROUPS_CHECKED = 1000
+_COLLAPSIBLE = (
+    "StrField",
+    "UUIDField",
+    "IntPointField",
+    "IntField",
+    "FloatPointField",
+    "FloatField",
+)
+
+
+def check_can_collapse(schema: Schema, name: str) -> None:
+    field = schema.field(name)
+    if field and (field.has("multiValued") or not field.solr_class.endswith(_COLLAPSIBLE)):
+        raise ConfigurationError(
+            f"Solr cannot collapse by {name!r}. It takes a field with one string, or one 32-bit "
+            "number such as a pint."
+        )
 
 
 def collapsing_filter(field: str, order: str) -> str:
     """The first of a group in that order stands for it. A document without a value stands alone."""
     settings = f"field={field_name(field)} nullPolicy=expand sort={local(order)}"
-    return f"{{!collapse tag={_TAG} {settings}}}"
+    return f"{{!collapse tag={COLLAPSE_TAG} {settings}}}"
 
 
 def group_sizes(
@@ -37,7 +55,9 @@ def group_sizes(
     values = [each[GROUP] for each in documents.values() if GROUP in each]
     domain = {"filter": str(any_of(field, values))}
     of_page = {"type": "terms", "field": field, "limit": -1, "domain": domain}
-    facets: dict[str, Any] = {"sizes": {**of_page, "domain": {**domain, "excludeTags": _TAG}}}
+    facets: dict[str, Any] = {
+        "sizes": {**of_page, "domain": {**domain, "excludeTags": COLLAPSE_TAG}}
+    }
     if may_be_spread := not _are_together(collections, field):
         first = {"type": "terms", "field": field, "limit": _GROUPS_CHECKED, "sort": "index asc"}
         facets |= {"page": of_page, "first": first}

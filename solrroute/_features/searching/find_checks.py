@@ -10,8 +10,9 @@ from solrroute._features.searching.prepared_queries import refuse_long_lists
 from solrroute._model.schema import Schema
 from solrroute.errors import ConfigurationError
 from solrroute.facets import Facet, counted_fields
-from solrroute.query import Query, fields_in, has, values_in
+from solrroute.query import Query, fields_in, has, parts_of_kind, values_in
 
+_NUMBERS = ("int", "long", "float", "double")
 _FOR_SOLRS_SYNTAX = frozenset({"df", "q.op"})
 
 
@@ -53,6 +54,12 @@ def check_fields(
     for name, value in (each for query in queries for each in values_in(query)):
         if (field := schema.field(name)) and field.kind == "bool" and as_boolean(value) is None:
             raise ConfigurationError(f"{name!r} holds booleans, and Solr would misread {value!r}.")
+    for name, by_age in (each for query in queries for each in parts_of_kind(query, "boosted")):
+        if (field := schema.field(name)) and field.kind not in (("date",) if by_age else _NUMBERS):
+            raise ConfigurationError(
+                f"boost_by takes a number, or a date with half_life=. {name!r} is "
+                f"{field.properties['type']}."
+            )
     for name in counted_fields(facets) if facets else ():
         if (field := schema.field(name)) and not field.can_be_counted:
             raise ConfigurationError(

@@ -13,7 +13,12 @@ from solrroute._features.schema.fetching import recent_schema, unique_key
 from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name, matches
 from solrroute._features.schema.typed_values import Dates, dates_for
 from solrroute._features.searching import confining, find_checks, reading
-from solrroute._features.searching.collapsing import GROUP, collapsing_filter, group_sizes
+from solrroute._features.searching.collapsing import (
+    GROUP,
+    check_can_collapse,
+    collapsing_filter,
+    group_sizes,
+)
 from solrroute._features.searching.fusing import text_of_any_query
 from solrroute._features.searching.handlers import handler_params, refuse
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
@@ -163,6 +168,8 @@ def find(
     entries = tuple(entries_of(fields)) if fields else ()
     schema = yield from recent_schema(context, name, _names_in(entries))
     find_checks.check_fields(schema, [query, *filters], facets)
+    if collapse and schema:
+        check_can_collapse(schema, collapse)
     search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
     if context.scope is not None:
         confining.check_params({**params, "fl": entries})
@@ -204,7 +211,7 @@ def find(
     if facets:
         others = yield from _queries_without_filters(context, search, query, filters, facets)
         text = _tagged("q", text) if others else text
-        faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards)
+        faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards, collapse)
     # A handler that forces a dismax parser would take our syntax for words.
     if "dismax" in added.forced.get("defType", ""):
         ours |= {"q": "", "q.alt": text, **({} if has(query, "raw") else {"qf": key})}

@@ -14,19 +14,20 @@ from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.updates import Update, UpdateStatus, mark
-from solrroute._features.schema.fetching import unique_key
+from solrroute._features.schema.fetching import recent_schema, unique_key
 from solrroute._features.searching import reading
 from solrroute._features.searching.confining import cannot_confine
 from solrroute._features.writing.repeating import is_operation
 from solrroute._model.schema import NEST_PATH, ROOT, VERSION
+from solrroute._model.syntax import local
 from solrroute._model.values import Document, as_list, text_of
-from solrroute.query import allowed_values
+from solrroute.query import Query, allowed_values, everything, prefix
 
 _HARMLESS = {*READABLE_REPLY, "commitWithin", "min_rf", "versions", "_route_", VERSION}
 _MUST_BE_ABSENT, _MUST_EXIST = -1, 1
 _IDS_AT_ONCE = 1000
 
-_TAKEN = "Its id belongs to a document outside the scope."
+_TAKEN = "belongs to a document outside the scope."
 _OUTSIDE = "It would not be within the scope."
 
 _Ways = list[dict[str, set[str]]]
@@ -62,10 +63,10 @@ def confine(context: Context, updates: Sequence[Update]) -> Operation[list[Updat
             allowed.append(update)
             ours.remove(update.key or "")
             everyones.pop(update.key or "", None)
-        elif is_foreign or any(
-            everyones.get(id_ or "") and id_ not in ours for id_ in children[update]
-        ):
-            mark([update], UpdateStatus.REJECTED, _TAKEN)
+        elif is_foreign:
+            mark([update], UpdateStatus.REJECTED, f"Its id {_TAKEN}")
+        elif taken := [i for i in children[update] if everyones.get(i or "") and i not in ours]:
+            mark([update], UpdateStatus.REJECTED, f"The id of its child {taken[0]!r} {_TAKEN}")
         elif not _lands_within(documents[update], ways or [], key, is_there):
             mark([update], UpdateStatus.REJECTED, _OUTSIDE)
         else:
@@ -75,14 +76,25 @@ def confine(context: Context, updates: Sequence[Update]) -> Operation[list[Updat
     return allowed
 
 
+def with_children(context: Context, query: Query) -> Operation[str]:
+    """For a delete. Solr would take a child that is left for one of the next document's."""
+    schema = yield from recent_schema(context, (yield from resolve(context))[0].name)
+    if not schema:
+        cannot_confine("a delete by query, if it may not read the schema,")
+    if NEST_PATH not in schema.names:
+        return str(query)
+    roots = ~prefix(NEST_PATH, "/")
+    children = f"{{!child of={local(str(roots))} v={local(str(query & roots))}}}"
+    return f"({query & everything()}) OR ({children})"
+
+
 def _held(context: Context, key: str, ids: list[str]) -> Operation[dict[str, bool]]:
     """Those that exist, and whether each is a root."""
     held: dict[str, bool] = {}
     for at in range(0, len(ids), _IDS_AT_ONCE):
-        found = yield from reading.get(
-            context, ids[at : at + _IDS_AT_ONCE], None, {"fl": f"{key},{NEST_PATH}"}
-        )
-        held |= {str(each[key]): NEST_PATH not in each for each in found}
+        params = {"fl": f"{key},{ROOT}"}
+        for each in (yield from reading.get(context, ids[at : at + _IDS_AT_ONCE], None, params)):
+            held[str(each[key])] = text_of(each.get(ROOT, each[key])) == text_of(each[key])
     return held
 
 

@@ -220,7 +220,7 @@ def delete(
                 "Solr cannot delete by knn. Find the documents, and delete their ids."
             )
         yield from check_long_lists(context, [q])
-        q = str(q)
+        q = str(q) if context.scope is None else (yield from confining.with_children(context, q))
     if q is not None:
         return as_xml((yield from _delete_by_query(context, q, route, requests)))
     listed = [each for each in id if each not in (None, "")] if is_many(id) else [id]

@@ -100,7 +100,11 @@ def test_one_can_look_first_and_switch_from_elsewhere(cloud):
     solr.add([BOOKS[0] | {"year_i": 1}, {"id": "new"}])
     solr.delete("b01", commit=True)
     expected = without_versions(searchable(cloud.sandbox, name))
-    for other in ({"into": into}, {"into": f"{name}_3", "shards": 2}):
+    for other in (
+        {"into": into},
+        {"into": f"{name}_3", "shards": 2},
+        {"into": into, "shards": 2, "transform": dict},
+    ):
         with pytest.raises(RebuildError, match="is waiting for the switch"):
             solr.admin.rebuild(name, **other)
     with pytest.raises(RebuildError, match="has not moved the name"):

@@ -69,6 +69,7 @@ class Model(pydantic.BaseModel):
     image: bytes | None = None
     out: date | None = None
     site: pydantic.HttpUrl | None = None
+    seen: pydantic.AwareDatetime = datetime(2020, 1, 1, tzinfo=UTC)
     chapters: list[Chapter] = []
 
 
@@ -117,9 +118,16 @@ def test_a_class_makes_a_collection_and_comes_back_by_every_way(cloud):
     with pytest.raises(solrroute.RejectedError, match="unknown field"):
         solr.add({"id": "3", "guessed": 1})
 
-    assert [(each.field, each.needs_rebuild) for each in admin.migrate(name, Model)] == [
-        ("site", False)
+    assert str(admin.migrate(name, Model)).splitlines() == [
+        "+ site: a new field for exact text",
+        "+ seen: a new field for dates",
     ]
+    with pytest.raises(solrroute.ConfigurationError, match="taken for a search's score"):
+        admin.migrate(name, make_dataclass("Rated", [("id", str), ("score", float)]))
+    assert (
+        solr.find(q.term("id", "1"), into=Book, fields="id,title,price").documents[0].price
+        == BOOKS[0].price
+    )
     for replica in replicas_of(cloud.sandbox, name):
         assert requests.get(f"{replica['url']}/schema/fields/site").ok
     model = Model.model_validate(

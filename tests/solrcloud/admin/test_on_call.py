@@ -83,6 +83,9 @@ def test_replicas_that_are_missing_or_differ_are_found_and_mended(cloud):
     found = {(each.kind, each.collection, each.shard, each.node) for each in admin.problems(name)}
     assert found == {("diverged", name, "shard1", each["node_name"]) for each in (follower, third)}
 
+    assert kinds(admin, name, without=leader["node_name"]) == ["diverged"] * 2
+    assert kinds(admin, name, without=third["node_name"]) == []
+
     [left] = admin.repair(name)
     assert (left.node, "'only here'" in left.message) == (third["node_name"], True)
     held = {r["core"]: set(ids) for r, ids in held_by_each_replica(sandbox, name, "id")}
@@ -151,6 +154,10 @@ def test_a_split_that_never_ended_and_an_alias_that_leads_nowhere(solr_cloud, so
     eventually(
         lambda: kinds(solr_admin) == ["broken-alias", "unfinished-split", "unfinished-split"]
     )
+    with solrroute.ZooKeeperAccessor(solr_cloud.source) as accessor:
+        message |= dict.fromkeys(states, "construction")  # as a restore has them
+        accessor.client().create("/overseer/queue/qn-", json.dumps(message).encode(), sequence=True)
+    eventually(lambda: kinds(solr_admin, "halved") == ["unfinished-restore"] * 3)
 
 
 @pytest.mark.long
@@ -284,6 +291,17 @@ def test_a_drain_goes_on_after_a_crash_and_the_node_can_be_killed(
 
 
 @pytest.mark.long
+def test_a_drain_does_not_let_a_diverged_follower_lead(solr_cloud, solr_admin, connect):
+    spread(solr_cloud, "unequal", 1, 2)
+    connect("unequal").index(BOOKS, commit=True)
+    leader, follower = leader_and_follower(solr_cloud, "unequal")
+    behind_the_leaders_back(leader, follower, {"delete": "b03"})
+    with pytest.raises(solrroute.UnavailableError, match="holds other documents"):
+        solr_admin.drain(leader["node_name"])
+    assert leader_and_follower(solr_cloud, "unequal") == (leader, follower)
+
+
+@pytest.mark.long
 def test_a_drain_moves_an_old_collection_and_a_split_shard_too(solr_cloud, solr_admin, connect):
     node = solr_cloud.nodes[0].node_name
     solr_cloud.create_collection("left", createNodeSet=node)
@@ -310,6 +328,8 @@ def test_a_backup_through_an_alias_is_restored_equal(cloud):
     assert not cloud.sandbox.admin("LISTSNAPSHOTS", collection=cloud.into)["snapshots"]
     with pytest.raises(solrroute.ConfigurationError, match="already exists"):
         admin.restore("nightly", location=str(location), into=name)
+    with pytest.raises(solrroute.RejectedError, match="no backup 'typo'"):
+        admin.restore("typo", location=str(location), into=f"{name}_back")
     admin.delete_alias(name)
     admin.delete_collection(cloud.into)
     admin.restore("nightly", location=str(location), into=f"{name}_back")

@@ -19,6 +19,7 @@ from solrroute._features.comparing.syncing import sync
 from solrroute.sandbox.traffic import Traffic
 from tests.support import eventually
 from tests.support.command import run_cli
+from tests.support.relay import Relays
 from tests.support.set_ups import TREES, VERSIONED, by_default, declaring
 from tests.support.side_by_side import side_by_side
 
@@ -330,3 +331,38 @@ def test_a_node_dies_in_mid_sync_beside_a_live_writer(solr_cloud, solr_collectio
     assert (report.added >= 3000, report.deleted) == (True, 250)
     solr.commit()
     assert by_id(solr.search("*:*", fl="id,n_i", rows=10_000)) == by_id(database.values())
+
+
+@side_by_side
+@pytest.mark.parametrize("is_added_again", [False, True])
+def test_a_delete_just_before_the_add_of_a_missing_row_holds(cloud, is_added_again):
+    def write_first(seen, forward):
+        if "/update" not in seen.path:
+            return forward()
+        relays.interfere = lambda _, forward: forward()
+        cloud.http("update", {"delete": "b5"})
+        answer = forward()
+        if is_added_again:
+            cloud.http("update", [{"id": "b5", "n_i": 5}])
+        return answer
+
+    def rows():
+        yield from books(8)
+        relays.interfere = write_first
+
+    cloud.create().index(books(4), commit=True)
+    with Relays(cloud.sandbox.nodes) as relays:
+        report = cloud.connect(rewrite_url=relays.rewrite).sync(rows())
+    assert in_solr(cloud) == [b for b in books(8) if is_added_again or b["id"] != "b5"]
+    assert (report.added, report.skipped) == ((4, 0) if is_added_again else (3, 1))
+
+
+@side_by_side
+def test_repeats_in_doc_values_differ_and_what_only_solr_has_unseen_is_named(cloud):
+    xml = '<field name="many" type="pints" stored="false"/>'
+    xml += '<field name="unseen" type="text_ws" stored="false"/>'
+    solr = cloud.create(schema=declaring(xml))
+    solr.add({"id": "1", "many": [2, 1, 1], "unseen": "x"}, commit=True)
+    assert not solr.diff([{"id": "1", "many": [1, 2, 1]}])
+    diff = solr.diff([{"id": "1", "many": [1, 2]}])
+    assert (diff.stale, diff.uncompared) == (1, ("unseen",))

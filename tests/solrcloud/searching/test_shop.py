@@ -4,14 +4,16 @@ import asyncio
 import inspect
 import math
 from collections import Counter
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from random import Random
+from typing import Annotated
 
 import pytest
 
 import solrroute
 import solrroute.aio
-from solrroute import ConfigurationError, Delete, RejectedError, facets
+from solrroute import ConfigurationError, Delete, RejectedError, facets, fields
 from solrroute import query as q
 from tests.support.set_ups import declaring
 from tests.support.side_by_side import side_by_side
@@ -116,6 +118,8 @@ def test_boosts_by_a_number_and_by_age(solr):
     by_age = factors(ranked.boost_by("out_dt", half_life=timedelta(30)))
     assert (by_age["sold"], by_age["zero"]) == pytest.approx((1 / 3, 1 / 2), 0.01)
     assert 0 < by_age["bare"] < 0.01
+    with pytest.raises(ConfigurationError, match="a date with half_life"):
+        solr.find(ranked.boost_by("out_dt"))
 
 
 def test_suggestions_are_whole_words_with_hits(solr):
@@ -159,6 +163,15 @@ def test_collapsing_gives_each_group_once_or_refuses(solr):
     assert {b.value: b.count for b in pages[0].facets["t"].buckets} == Counter(
         h["tenant_s"] for h in heads.values()
     )
+    sidebar = {"n": facets.terms("loose_s", 3, multi_select=True)}
+    chosen = q.term("loose_s", "l1")
+    page = solr.find(q.text("red", "title_t"), filters=chosen, collapse="group_s", facets=sidebar)
+    groups = Counter(loose for loose, _ in {(i["loose_s"], i["group_s"]) for i in matching})
+    counted = {each.value: each.count for each in page.facets["n"].buckets}
+    assert counted.items() <= groups.items() and page.total == groups["l1"]
+    assert [*counted.values()] == sorted(groups.values(), reverse=True)[:3]
+    with pytest.raises(ConfigurationError, match="cannot collapse by 'n_l'. It takes"):
+        solr.find(q.everything(), collapse="n_l")
     by_score = paged(solr, q.text("red", "title_t"), collapse="group_s")
     assert Counter(d["group_s"] for page in by_score for d in page.documents) == Counter(
         sizes.keys()
@@ -312,3 +325,50 @@ def test_no_method_of_a_scoped_view_reaches_past_its_filter(cloud):
         "theirs"
     ]
     assert searchable(cloud.sandbox, cloud.name) == {"theirs": before}
+
+
+@dataclass
+class Line:
+    id: str
+    note: str
+
+
+@dataclass
+class Order:
+    id: str
+    tenant: str
+    title: Annotated[str, fields.Text("text_en")] = ""
+    lines: list[Line] = field(default_factory=list)
+
+
+@side_by_side
+def test_a_tenants_children_stay_with_their_parent(cloud):
+    solr = cloud.create()
+    solr.admin.migrate(cloud.name, Order)
+    one, other = (solr.scoped(q.term("tenant", each)) for each in "ab")
+    secret, plain = Order("a1", "a", lines=[Line("a1x", "secret")]), Order("b1", "b")
+    one.add(secret, commit=True)
+    assert solr.modify("a1x", lambda line: Line(line.id, "kept"), into=Line, route="a1")
+    assert one.get("a1", into=Order).lines == [Line("a1x", "kept")]
+    one.add(secret)
+    other.add(plain, commit=True)
+    one.delete(q=q.everything(), commit=True)
+    assert searchable(cloud.sandbox, cloud.name).keys() == {"b1"}
+
+    solr.add([secret, plain], commit=True)  # into one segment
+    solr.delete(q="id:a1", commit=True)
+    assert other.get("b1", into=Order) == plain
+    assert other.find(q.everything(), into=Order, fields="id,tenant,lines").documents == [plain]
+
+
+@side_by_side
+def test_typos_and_prefixes_find_stemmed_words_in_a_migrated_collection(cloud):
+    def hits(typed, name="title", **how):
+        return solr.find(q.text(typed, name, **how)).total
+
+    solr = cloud.create()
+    solr.admin.migrate(cloud.name, Order)
+    solr.add(Order("1", "AB-123", "Running at the university of İstanbul"), commit=True)
+    assert [hits(each, typos=True) for each in ("runnimg", "univresity", "İstanbol")] == [1] * 3
+    assert [hits(each, prefix_last=True) for each in ("runni", "universit", "İst")] == [1] * 3
+    assert hits("AB-1", "tenant", prefix_last=True) == hits("runs") == 1

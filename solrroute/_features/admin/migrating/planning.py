@@ -8,6 +8,7 @@ from typing import Any
 from solrroute._engine.job import Job
 from solrroute._features.admin import admin_calls
 from solrroute._features.admin.migrating import segments
+from solrroute._features.admin.migrating.analysers import keeping_whole_words
 from solrroute._features.admin.migrating.wanted import Wanted, wanted_by
 from solrroute._features.admin.rebuild.move import for_name
 from solrroute._features.admin.rebuild.readiness import current_collection
@@ -107,13 +108,13 @@ def changes_for(job: Job, name: str, cls: type) -> Changes:
     if any((f := schema.field(w.name)) and w.why_unfit(f) and w.name not in held for w in wanted):
         show_writes(job, name)  # before it is taken for a field without values
         held = job.run(segments.fields_held, name)
-    return Changes(
-        change for each in wanted for change in _changes(each, schema, held.get(each.name))
-    )
+    return Changes(change for each in wanted for change in _changes(each, schema, held))
 
 
-def _changes(wanted: Wanted, schema: Schema, flags: set[str] | None) -> Iterator[SchemaChange]:
-    """`flags` is None if no segment has the field."""
+def _changes(
+    wanted: Wanted, schema: Schema, held: Mapping[str, set[str]]
+) -> Iterator[SchemaChange]:
+    flags = held.get(wanted.name)  # None if no segment has the field
     name, there, kind = wanted.name, schema.field(wanted.name), wanted.kind
     why = wanted.why_unfit(there) if there else ""
     if there and not why:
@@ -126,6 +127,9 @@ def _changes(wanted: Wanted, schema: Schema, flags: set[str] | None) -> Iterator
     ]
     if kind.type_name not in schema.types:
         commands.append(("add-field-type", {"name": kind.type_name, **kind.definition}))
+    elif not any((f := schema.field(n)) and f.properties["type"] == kind.type_name for n in held):
+        better = keeping_whole_words(of_type := schema.types[kind.type_name])
+        commands += [("replace-field-type", better)] if better != of_type else []
     new = Field({**schema.types.get(kind.type_name, kind.definition), **wanted.definition})
     if wanted.why_unfit(new):
         raise ConfigurationError(

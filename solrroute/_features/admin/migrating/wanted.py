@@ -135,6 +135,10 @@ def wanted_by(kind: type, types: Mapping[str, Mapping[str, Any]]) -> dict[str, W
 
 def _wanted(owner: type, member: Member, types: Mapping[str, Mapping[str, Any]]) -> Wanted:
     where = f"{owner.__name__}.{member.attribute}"
+    if member.name == "score":
+        raise ConfigurationError(
+            f"{where} would be taken for a search's score. Give it another name with fields.Name."
+        )
     for mark in member.marks:
         if isinstance(mark, fields.Vector):
             size, how = mark.dimensions, mark.similarity
@@ -164,6 +168,8 @@ def _wanted(owner: type, member: Member, types: Mapping[str, Mapping[str, Any]])
                 member.name, Kind(name, name, has_doc_values=has_doc_values), member.is_list
             )
     hint = _type_of_values(member.item)
+    if isinstance(hint, type) and hint.__name__ == "NaiveDatetime":
+        raise ConfigurationError(f"{where} could not be read back, as Solr's dates are in UTC.")
     if isinstance(hint, type):
         for python_type, kind in _KINDS.items():
             if issubclass(hint, python_type):

@@ -25,7 +25,7 @@ from solrroute._features.scanning.layout import Layout
 from solrroute._features.writing import operations as writing
 from solrroute._model.schema import VERSION
 from solrroute._model.state import Snapshot, ignoring_aliases
-from solrroute.errors import ConfigurationError, ServerError, SolrRouteError
+from solrroute.errors import ConfigurationError, RejectedError, ServerError, SolrRouteError
 
 _COUNTS, _FORMAT_VERSION = "solrroute.counts", 1
 _SNAPSHOT = "solrroute-backup-"
@@ -109,7 +109,13 @@ def _is_restored(state: Snapshot, name: str) -> bool:
 
 def _backup_point(job: Job, place: Mapping[str, str], params: Mapping[str, Any]) -> dict[str, Any]:
     repository = params.get("repository")
-    listed = job.run(admin_calls.run, "", "LISTBACKUP", **place, repository=repository)
+    try:
+        listed = job.run(admin_calls.run, "", "LISTBACKUP", **place, repository=repository)
+    except ServerError as error:
+        if "Number found: 0" not in str(error):
+            raise
+        where = f"{place['name']!r} in {place['location']}"
+        raise RejectedError(f"There is no backup {where}.", 404) from error
     points = {str(each["backupId"]): each for each in listed.get("backups", ())}
     wanted = str(params.get("backupId", max(map(int, points), default="")))
     return dict(points.get(wanted, {}))  # Solr says what is wrong if there is none

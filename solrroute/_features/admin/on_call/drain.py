@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from solrroute._engine.job import Job
 from solrroute._features.admin import admin_calls, replicas
 from solrroute._features.admin.asking import NODE_ANSWERS_WITHIN
+from solrroute._features.admin.on_call.problems import because_of, successors_that_differ
 from solrroute._features.admin.on_call.survey import following, names_in, survey
 from solrroute._features.admin.rebuild import cores
 from solrroute._features.admin.rebuild.earlier_run import marker_of
@@ -37,6 +38,8 @@ def drain(job: Job, /, node: str, *, progress: bool = False) -> None:
                 ]
                 for collection, shard, _ in held:
                     _check_can_move(job, collection, shard)
+                if differing := job.run(successors_that_differ, "", found, {name}):
+                    raise because_of(differing, "No replica has been moved.")
                 for done, (collection, shard, replica) in enumerate(held):
                     job.show("moving replicas", done, len(held))
                     with _writable(job, collection.name):

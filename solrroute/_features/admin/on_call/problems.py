@@ -55,7 +55,11 @@ def problems(
     with following(context, names := (yield from names_in(context, collection))):
         found = yield from survey(context, names, _BEFORE_A_STOP if nodes else NODE_ANSWERS_WITHIN)
         if nodes:
-            return list(after_stopping(found, set(map(found.node_named, nodes))))
+            stopped = set(map(found.node_named, nodes))
+            return [
+                *after_stopping(found, stopped),
+                *(yield from successors_that_differ(context, found, stopped)),
+            ]
         return [
             *_of_nodes(found, is_for_all=collection is None),
             *_of_names(found, collection),
@@ -100,15 +104,30 @@ def after_stopping(found: Survey, nodes: set[str]) -> Iterator[Problem]:
         yield Problem(kind, collection.name, shard.name, going[0].node_name, message)
 
 
-def diverged(context: Context, found: Survey) -> Operation[list[tuple[Collection, Shard, Replica]]]:
-    """The followers that hold other documents than their leaders."""
+def successors_that_differ(
+    context: Context, found: Survey, nodes: set[str]
+) -> Operation[list[Problem]]:
+    """If one were elected, the other replicas would lose what it lacks."""
+    differing = yield from diverged(context, found, nodes)
+    return [_diverged(*each) for each in differing if each[2].node_name not in nodes]
+
+
+def diverged(
+    context: Context, found: Survey, led_from: set[str] | None = None
+) -> Operation[list[tuple[Collection, Shard, Replica]]]:
+    """The followers that hold other documents than their leaders.
+
+    With `led_from`, only the NRT followers of the leaders on those nodes.
+    """
     indexing, copying, places = {}, {}, dict[Replica, tuple[Collection, Shard]]()
     for collection in () if found.state.has_fixed_urls else found.collections:
         for shard in collection.active_shards:
             if (leader := shard.leader) and leader in (serving := found.serving(shard.replicas)):
                 followers = [replica for replica in serving if replica is not leader]
-                indexing[leader] = [r for r in followers if r.type is ReplicaType.NRT]
-                copying[leader] = [r for r in followers if r.type is not ReplicaType.NRT]
+                if led_from is None or leader.node_name in led_from:
+                    indexing[leader] = [r for r in followers if r.type is ReplicaType.NRT]
+                if led_from is None:
+                    copying[leader] = [r for r in followers if r.type is not ReplicaType.NRT]
                 places |= dict.fromkeys(followers, (collection, shard))
     differing = yield from agreement.indexing_followers_that_differ(context, indexing)
     differing += yield from agreement.copying_followers_that_differ(context, copying)
@@ -164,7 +183,10 @@ def _of_shard(found: Survey, collection: Collection, shard: Shard) -> Iterator[P
         return Problem(kind, collection.name, shard.name, node, message)
 
     named, nodes = _named(collection, shard), sorted({r.node_name for r in shard.replicas})
-    if shard.state in _SPLITTING:
+    if shard.state in _SPLITTING and not collection.active_shards:
+        remedy = "If no restore is running, delete the collection, and restore it again."
+        yield problem("unfinished-restore", f"{named} is of a restore that has not ended. {remedy}")
+    elif shard.state in _SPLITTING:
         remedy = "If no SPLITSHARD is running, delete that shard with DELETESHARD, and split again."
         yield problem("unfinished-split", f"{named} is of a split that has not ended. {remedy}")
     if not shard.is_active:

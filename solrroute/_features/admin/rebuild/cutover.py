@@ -72,6 +72,8 @@ class Cutover:
             except PauseLiftedError as error:
                 why_lifted = str(error)
                 _log.warning("A rebuild has let writes go on, and will try again: %s", why_lifted)
+        if copies_indexes(self.job.context.cluster.state.collections[self.plan.into].active_shards):
+            why_lifted += ". Its PULL or TLOG replicas need a max_pause above half of autoCommit"
         raise RebuildError(
             f"The pause was given up {_TRIES_TO_PAUSE} times, and {self._old!r} goes on serving. "
             f"The last reason: {why_lifted}. Run it again, and it goes on with what it has copied."

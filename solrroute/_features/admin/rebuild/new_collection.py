@@ -103,6 +103,9 @@ def what_has_changed(job: Job, wanted: Record, marker: RebuildMarker) -> str:
     if found.words != wanted.words:
         return f"the managed words of {marker.old!r} have changed"
     # One that has been looked at is wanted as it is.
+    if found.filling != wanted.filling and marker.phase == "ready":
+        had, has = (" and ".join(each.filling) or "a plain copy" for each in (found, wanted))
+        return f"it was filled by {had}, and this call would fill it by {has}"
     if found.copied_files != wanted.copied_files and marker.phase != "ready":
         return f"the configset of {marker.old!r} has changed"
     if found.files != own_configset.digest(job, marker.into):

@@ -95,6 +95,12 @@ class Plan:
     def layout(self) -> list[Any]:
         return [self.configset, self.shards, self.replicas, self.prepared_as]
 
+    @property
+    def filling(self) -> list[str]:
+        given = {"transform=": self.transform, "documents=": self.documents}
+        named = [name for name, value in given.items() if value is not None]
+        return named + ([f"drop={sorted(self.drop)}"] if self.drop else [])
+
 
 def as_names(fields: str | Iterable[str]) -> tuple[str, ...]:
     return (fields,) if isinstance(fields, str) else tuple(fields)

@@ -140,7 +140,7 @@ def _replace(job: Job, plan: Plan, old: Collection, *, is_begun: bool) -> Rebuil
 
     move = Move(job, plan, old)
     record = new_collection.first_record(job, plan, old, move.belongings.digest_of_words)
-    record.had_transform = plan.transform is not None
+    record.had_transform, record.filling = plan.transform is not None, plan.filling
     record.old_replicas = dict(types_of(old.active_shards[0].replicas))
     with move.leased():
         marker = earlier_run.marker_of(job, old.name) or move.marker

@@ -28,6 +28,7 @@ class Record:
     """
     Attributes:
         layout: The configset, shards, replicas and changes to the schema that were asked for.
+        filling: Which of `transform`, `documents` and `drop` it was given.
         words: A digest of the old collection's managed synonyms and stop words.
         copied_files: A digest of the old collection's configset, if the new one has a copy of that.
         files: A digest of the new collection's configset, as its documents were indexed with.
@@ -43,6 +44,7 @@ class Record:
     copied_files: str
     files: str = ""
     had_transform: bool = False
+    filling: list[str] = field(default_factory=list)
     old_replicas: dict[str, int] = field(default_factory=dict)
     latest: dict[str, int] = field(default_factory=dict)
     left_out: int = 0

@@ -54,7 +54,7 @@ def rollback(
         current = job.run(current_collection, name)
         marker = earlier_run.marker_of(job, current.name)
         if marker and marker.phase == "restored":
-            done = f"An earlier rollback has returned {name!r} to {current.name!r}"
+            done = f"An earlier rollback has returned {name!r} to the collection {current.name!r}"
             warnings.warn(f"{done}. Nothing was changed now.", RuntimeWarning, stacklevel=3)
             return RebuildReport()
         record = Record.of(current.name, definition_of(job, current.name))
