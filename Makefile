@@ -9,8 +9,9 @@ demo: $(VENV)/.has-sandbox
 	$(BIN)/solrroute demo
 
 # The first tests with servers mostly wait, so the linters and the other tests run beside them.
-# It has to end within 25 minutes. ARGS=--all adds the tests that are left out for that reason.
+# It has to end within 15 minutes. ARGS=--all adds the tests that are left out for that reason.
 test: $(VENV)/.has-dev
+	$(BIN)/python -m compileall -q solrroute  # many tests start a process
 	$(MAKE) quick > $(VENV)/logic.log 2>&1 & logic=$$!; \
 	$(BIN)/pytest -m servers -p no:cacheprovider $(ARGS); servers=$$?; \
 	wait $$logic; logic=$$?; cat $(VENV)/logic.log; exit $$((servers || logic))

@@ -12,7 +12,7 @@ from benchmarks.workload import WORDS, documents
 from solrroute import fields, query
 from solrroute.sandbox import Sandbox
 
-DOCUMENTS, DIMENSIONS, SEARCHES, ROUNDS, WARM_UP_ROUNDS = 20_000, 384, 50, 20, 30
+DOCUMENTS, DIMENSIONS, SEARCHES, ROUNDS, WARM_UP_ROUNDS = 20_000, 384, 25, 16, 24
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """How long `can-stop` takes on many collections, and whether `problems` raises false alarms."""
 
 import argparse
+import compileall
 import contextlib
 import itertools
 import random
@@ -24,6 +25,7 @@ LAYOUTS = {
 
 
 def can_stop():
+    compileall.compile_dir(solrroute.__path__[0], quiet=1)  # as installing it does
     with Sandbox(nodes=0) as sandbox, contextlib.ExitStack() as stack:
         plot, nodes = Plot(sandbox), [stack.enter_context(stub()) for _ in range(3)]
         shards = {f"shard{n}": [nodes[n], nodes[n - 1]] for n in range(3)}

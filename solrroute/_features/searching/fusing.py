@@ -3,7 +3,7 @@
 Solr then does the sum itself, so that facets, highlights and cursors work as for any query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import orjson
 
@@ -18,8 +18,8 @@ from solrroute._features.searching.prepared_queries import (
     search_task,
     with_handlers_filters,
 )
-from solrroute._model.syntax import local
-from solrroute.query import Query, fused_parts, is_knn, with_filters
+from solrroute._model.syntax import LONG_LIST, NOTHING, any_value, has_word, local
+from solrroute.query import Query, fused_parts, is_knn
 
 _RANGE = orjson.dumps({"low": "min(query($scored))", "high": "max(query($scored))"}).decode()
 
@@ -47,18 +47,30 @@ def text_of_any_query(
     yield from context.call(
         *(t for each in asked for t in (each.tasks if isinstance(each, Nearest) else [each]))
     )
-    texts, terms = [], []
+    texts, terms = list[str](), list[str]()
     for each, (_, share) in zip(asked, parts, strict=True):
         if isinstance(each, Nearest):
-            text, scores = with_filters(each.query(), before), each.scores()
+            if scores := each.scores():
+                texts.append(has_word(each.key, [*scores]))
+                terms += _scaled_by_id(each.key, scores, share)
         else:
             found = response_to(each).get("facets", {})
-            text, scores = each.query.param("q"), [found[n] for n in ("low", "high") if n in found]
-        texts.append(text)
-        terms.append(_scaled(text, min(scores, default=0), max(scores, default=0), share))
-    either = " OR ".join(f"({{!lucene v={local(text)}}})" for text in texts)
+            texts.append(text := each.query.param("q"))
+            terms.append(_scaled(text, found.get("low", 0), found.get("high", 0), share))
+    if not texts:
+        return NOTHING
+    either = " OR ".join(f"({{!query v={local(text)}}})" for text in texts)
     total = f"sum({','.join(terms)})"
     return f"+({either})^=0 +({{!func v={local(total)}}})"
+
+
+def _scaled_by_id(key: str, scores: Mapping[str, float], share: float) -> Iterator[str]:
+    """The nearest have their scores already, so Solr need not search for them again."""
+    low, high = min(scores.values()), max(scores.values())
+    scaled = {id_: (each - low) / (high - low) if high > low else 1 for id_, each in scores.items()}
+    clauses = [f"{any_value(key, [id_])}^={share * each:.9f}" for id_, each in scaled.items()]
+    for at in range(0, len(clauses), LONG_LIST):
+        yield f"query({{!lucene v={local(' OR '.join(clauses[at : at + LONG_LIST]))}}},0)"
 
 
 def _scaled(text: str, low: float, high: float, share: float) -> str:

@@ -161,7 +161,7 @@ class Nearest:
         self, context: Context, helping: HandlerRequest, query: Query, filters: Sequence[Query]
     ) -> None:
         self._query, self._filters = query, filters
-        self._key = helping.param("sort").removeprefix("score desc,").removesuffix(" asc")
+        self.key = helping.param("sort").removeprefix("score desc,").removesuffix(" asc")
         self._asked = {
             text: (search_task(context, helping.with_params({"q": text, "rows": top_k})), top_k)
             for text, top_k in knn_clauses(query, filters)
@@ -170,11 +170,13 @@ class Nearest:
 
     def query(self) -> Query:
         """Once the tasks are done: the query, narrowed to those."""
-        ids = {text: [each[self._key] for each in self._documents(text)] for text in self._asked}
-        return among(self._query, self._filters, self._key, ids)
+        ids = {text: [each[self.key] for each in self._documents(text)] for text in self._asked}
+        return among(self._query, self._filters, self.key, ids)
 
-    def scores(self) -> list[float]:
-        return [each["score"] for text in self._asked for each in self._documents(text)]
+    def scores(self) -> dict[str, float]:
+        """By id."""
+        documents = (each for text in self._asked for each in self._documents(text))
+        return {str(each[self.key]): each["score"] for each in documents}
 
     def _documents(self, text: str) -> list[dict[str, Any]]:
         task, top_k = self._asked[text]

@@ -56,10 +56,8 @@ def problems(
         found = yield from survey(context, names, _BEFORE_A_STOP if nodes else NODE_ANSWERS_WITHIN)
         if nodes:
             stopped = set(map(found.node_named, nodes))
-            return [
-                *after_stopping(found, stopped),
-                *(yield from successors_that_differ(context, found, stopped)),
-            ]
+            lost = list(after_stopping(found, stopped))
+            return lost or (yield from successors_that_differ(context, found, stopped))
         return [
             *_of_nodes(found, is_for_all=collection is None),
             *_of_names(found, collection),
