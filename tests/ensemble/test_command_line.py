@@ -81,6 +81,7 @@ def test_watch_draws_a_live_tree_on_a_terminal(books, fakes):
     os.close(terminal)
 
 
+@pytest.mark.long
 def test_doctor_names_each_remedy(books, fakes):
     def diagnosis(source, **options):
         return run_cli("doctor", source, "books", "--timeout", 1, status=1, **options).stdout

@@ -92,6 +92,7 @@ def test_credentials_that_are_refused_and_later_accepted(books, fakes, path):
         assert_catches_up(solr, books, fakes)
 
 
+@pytest.mark.long
 def test_each_member_of_three_dying_in_turn(fakes):
     with Sandbox(nodes=0, zookeepers=3) as sandbox:
         plot = Plot(sandbox)

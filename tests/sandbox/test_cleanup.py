@@ -53,6 +53,7 @@ def test_the_users_own_solr_runs_on_the_users_own_java(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [[], ["--standalone"]], ids=["cloud", "standalone"])
+@pytest.mark.long
 def test_the_sandbox_verb_serves_until_it_is_told_to_stop(kind):
     with start_cli("sandbox", "books", "--nodes", 1, "--json", *kind) as command:
         started = json.loads(command.stdout.readline())

@@ -25,7 +25,8 @@ def sandbox():
         yield sandbox
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.long
 def test_it_adds_and_searches(sandbox, tmp_path, origin):
     def run(*command, cwd=tmp_path):
         return subprocess.run(

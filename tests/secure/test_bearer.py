@@ -24,6 +24,7 @@ def signed_token(key):
     return f"{text}.{encoded(hmac.digest(key, text.encode(), 'sha256'))}"
 
 
+@pytest.mark.long
 def test_a_bearer_token_against_solrs_jwt_plugin():
     jwk = {"kty": "oct", "alg": "HS256", "k": encoded(KEY)}
     plugin = {"class": "solr.JWTAuthPlugin", "blockUnknown": True, "iss": "test", "jwk": jwk}

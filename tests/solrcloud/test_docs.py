@@ -15,6 +15,7 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if EXAMPLE.search(page.read_text())
 ]
+SLOW_PAGES = ("admin", "classes", "frameworks", "rebuilding")
 RELEASES = ("71259c1", "e8ff0d9")
 
 
@@ -39,7 +40,14 @@ def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
 
 
 @pytest.mark.one_version
-@pytest.mark.parametrize("page", [p for p in PAGES if p != TUTORIAL], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=pytest.mark.long if page.stem in SLOW_PAGES else ())
+        for page in PAGES
+        if page != TUTORIAL
+    ],
+)
 def test_examples(page, run_examples):
     run_examples(page.name, page.read_text())
 

@@ -138,7 +138,7 @@ def test_a_rebuild_that_is_killed_in_each_phase_is_finished_by_the_next(
     assert admin.abort_rebuild(name) is False
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_what_another_clients_long_request_wrote_as_the_pause_began_is_carried_over(
     solr_cloud, admin, name, caplog
 ):
@@ -167,7 +167,7 @@ def test_what_another_clients_long_request_wrote_as_the_pause_began_is_carried_o
     assert "A write overlapped" in caplog.text
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_rebuild_that_cannot_be_whole_leaves_the_old_collection_serving(
     solr_cloud, admin, name, connect, monkeypatch
 ):
@@ -207,7 +207,7 @@ def test_a_rebuild_that_cannot_be_whole_leaves_the_old_collection_serving(
 
 
 @side_by_side
-@pytest.mark.one_version
+@pytest.mark.long
 def test_asyncio_rebuilds_from_the_callers_own_source(solr_cloud, admin, name, connect):
     async def main():
         async def documents():
@@ -244,7 +244,7 @@ def test_asyncio_rebuilds_from_the_callers_own_source(solr_cloud, admin, name, c
 
 
 @side_by_side
-@pytest.mark.one_version
+@pytest.mark.long
 def test_the_command_line_creates_rebuilds_and_asks_before_it_deletes(
     solr_cloud, admin, name, config_with
 ):
@@ -277,7 +277,7 @@ def test_a_failure_has_solrs_reason_and_shards_can_be_named(solr_cloud, admin, n
     assert status(solr_cloud, f"{name}_2")["shards"].keys() == {"eu", "us"}
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_an_action_that_moves_replicas_returns_when_they_serve(solr_cloud, admin, name, connect):
     def serving():
         replicas = replicas_of(solr_cloud, name)

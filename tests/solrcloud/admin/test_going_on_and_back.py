@@ -25,6 +25,8 @@ from tests.support.side_by_side import side_by_side
 from tests.support.truth import held_by_each_replica, replicas_of, searchable
 from tests.support.writers import Writers
 
+pytestmark = pytest.mark.one_version
+
 PROPERTY = "property.solrroute.rebuild"
 
 
@@ -43,7 +45,6 @@ def without_versions(documents):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_rebuild_goes_on_with_what_it_had_copied_and_mends_that(cloud):
     documents = [{"id": f"{n:05}", "n_i": n, "note_s": "old"} for n in range(12_000)]
     solr, name, into = filled(cloud, documents, shards=2), cloud.name, cloud.into
@@ -68,7 +69,6 @@ def test_a_rebuild_goes_on_with_what_it_had_copied_and_mends_that(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_copy_is_not_kept_if_its_analysis_has_changed_or_a_field_cannot_be_compared(cloud):
     hidden = declaring('<field name="note" type="string" stored="false" docValues="false"/>')
     solr, name, into = filled(cloud), cloud.name, cloud.into
@@ -115,8 +115,9 @@ def test_one_can_look_first_and_switch_from_elsewhere(cloud):
     assert without_versions(searchable(cloud.sandbox, name)) == expected
 
 
-@pytest.mark.parametrize("old", ["", "_1"], ids=["a collection", "an alias"])
-@pytest.mark.one_version
+@pytest.mark.parametrize(
+    "old", ["", pytest.param("_1", marks=pytest.mark.long)], ids=["a collection", "an alias"]
+)
 def test_rebuild_write_roll_back_write_loses_nothing(solr_cloud, solr_admin, connect, old):
     name = f"back{len(old)}"
     solr_cloud.create_collection(name + old, 2, 2)
@@ -191,7 +192,6 @@ def test_a_rollback_restores_what_the_rebuild_changed_or_left_out(cloud):
 
 @side_by_side
 @pytest.mark.parametrize("phase", ["copying", "paused", "moved"])
-@pytest.mark.one_version
 def test_the_markers_of_version_1_can_be_finished_and_rolled_back(cloud, phase):
     def mark(collection, phase, **more):
         marker = {"version": 1, "name": name, "old": name, "into": into, "phase": phase}
@@ -232,7 +232,6 @@ def test_the_old_collection_survives_a_restart_and_status_shows_it(solr_cloud, s
 
 @side_by_side
 @pytest.mark.parametrize("indexed", ["false", "true"])
-@pytest.mark.one_version
 def test_changes_are_found_without_listing_what_has_not_changed(cloud, indexed):
     schema = [
         (

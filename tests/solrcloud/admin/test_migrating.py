@@ -29,6 +29,8 @@ from tests.support.set_ups import NO_GUESSING, declaring
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import leader_and_follower, replicas_of, searchable
 
+pytestmark = pytest.mark.one_version
+
 
 class Cover(enum.Enum):
     SOFT = "soft"
@@ -177,7 +179,6 @@ FIELDS = {
 }
 
 
-@pytest.mark.one_version
 def test_generated_classes_and_values_come_back_equal(make_solr_collection, config_with, connect):
     collection = make_solr_collection(config_dir=config_with(config=NO_GUESSING))
     solr, ids = connect(collection), map(str, itertools.count())
@@ -325,7 +326,6 @@ class Weighed:
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_change_of_type_is_rebuilt_once_and_keeps_the_synonyms(cloud):
     name, admin, solr = cloud.name, cloud.admin, cloud.create()
     admin.create_collection(f"{name}_twin", configset=name)

@@ -1,7 +1,6 @@
 """Problems are planted on a real cluster, found and mended; and nodes go under traffic."""
 
 import asyncio
-import itertools
 import json
 import re
 import shlex
@@ -20,9 +19,12 @@ from solrroute.sandbox.traffic import Traffic
 from tests.solrcloud.admin.test_rebuild_checks import filled
 from tests.support import ROOT, eventually
 from tests.support.command import run_cli
+from tests.support.placement import spread
 from tests.support.set_ups import BOOKS
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import held_by_each_replica, leader_and_follower, replicas_of, searchable
+
+pytestmark = pytest.mark.one_version
 
 # It increments and searches until its input closes. No call may fail.
 COUNTER = """
@@ -40,15 +42,6 @@ COUNTER = """
 
 def kinds(admin, *args, **options):
     return sorted(each.kind for each in admin.problems(*args, **options))
-
-
-def spread(sandbox, name, shards, replicas):
-    """Creates a collection. Left to itself, Solr may put two replicas of a shard on one node."""
-    sandbox.create_collection(name, shards, replicas, createNodeSet="EMPTY")
-    nodes = itertools.cycle(sandbox.nodes)
-    for shard, _ in itertools.product(range(1, shards + 1), range(replicas)):
-        place = {"shard": f"shard{shard}", "node": next(nodes).node_name}
-        sandbox.admin("ADDREPLICA", collection=name, waitForFinalState="true", **place)
 
 
 def behind_the_leaders_back(leader, follower, command):
@@ -106,7 +99,6 @@ def test_replicas_that_are_missing_or_differ_are_found_and_mended(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_what_is_wrong_with_names_and_layouts_is_found(cloud):
     name, sandbox, node = cloud.name, cloud.sandbox, cloud.sandbox.nodes[0].node_name
     admin = filled(cloud, replicas=2, createNodeSet=node).admin
@@ -266,7 +258,7 @@ def test_a_rolling_restart_fails_no_call_and_loses_no_write(solr_cloud, solr_adm
     assert pids.isdisjoint(node.pid for node in solr_cloud.nodes)
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_drain_goes_on_after_a_crash_and_the_node_can_be_killed(
     solr_cloud, solr_admin, connect, monkeypatch
 ):
@@ -378,8 +370,8 @@ def shard_requests(sandbox, marker):
     return [sum(marker in line and "isShard=true" in line for line in lines) for lines in logs]
 
 
-@pytest.mark.parametrize("dies", [False, pytest.param(True, marks=pytest.mark.long)])
-@pytest.mark.one_version
+@pytest.mark.parametrize("dies", [False, True])
+@pytest.mark.long
 def test_searches_stay_in_their_zone_until_that_dies(solr_cloud, solr_admin, connect, dies):
     def search(marker, count=100):
         for _ in range(count // 2):

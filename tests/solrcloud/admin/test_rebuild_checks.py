@@ -16,6 +16,8 @@ from tests.support.set_ups import BOOKS, SKIPPING, TITLE_TO_TEXT, VERSIONED, boo
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import replicas_of, searchable
 
+pytestmark = pytest.mark.one_version
+
 MANAGED = declaring("""
     <fieldType name="managed" class="solr.TextField"><analyzer>
       <tokenizer name="standard"/><filter name="managedStop" managed="en"/>
@@ -55,7 +57,6 @@ def values(cloud, name):
 
 @side_by_side
 @pytest.mark.parametrize("how", [{"documents": []}, {"transform": lambda document: None}])
-@pytest.mark.one_version
 def test_too_few_documents_do_not_go_live(cloud, how):
     admin = filled(cloud).admin
     with pytest.raises(RebuildError, match="has 0 documents, and .* has 20 and goes on serving"):
@@ -93,7 +94,6 @@ def test_a_field_that_the_new_schema_loses_is_named_and_may_be_dropped(cloud):
         ('<field name="code" type="plongs"/>', "'0' differs in code"),
     ],
 )
-@pytest.mark.one_version
 def test_text_does_not_become_another_number(cloud, field, words):
     solr = filled(cloud, [{"id": "0", "code": "A1"}])
     solr.add({"id": "0", "code": "01234"}, commit=True)
@@ -104,7 +104,6 @@ def test_text_does_not_become_another_number(cloud, field, words):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_field_that_is_first_used_during_the_copy_is_kept_or_named(cloud):
     hidden = 'type="string" stored="false" useDocValuesAsStored="false"'
     fields = f'<field name="hidden" {hidden}/><dynamicField name="*_hid" {hidden}/>'
@@ -122,7 +121,6 @@ def test_a_field_that_is_first_used_during_the_copy_is_kept_or_named(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_copy_target_may_lose_only_what_its_sources_do(cloud):
     rules = '<copyField source="*_t" dest="_text_"/><copyField source="*_s" dest="_text_"/>'
     documents = [{"id": "1", "a_t": "x"}, {"id": "2", "b_s": "y", "_text_": "secret"}]
@@ -136,7 +134,6 @@ def test_a_copy_target_may_lose_only_what_its_sources_do(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_changes_get_past_a_chain_that_skips_what_exists(cloud):
     solr = filled(cloud, xml=SKIPPING)
     change = [{"id": "b00", "year_i": {"set": 1}}, {"id": "b01", "year_i": {"set": None}}]
@@ -148,7 +145,6 @@ def test_changes_get_past_a_chain_that_skips_what_exists(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_own_documents_get_past_version_constraints(cloud):
     def documents():
         solr.add(changed)
@@ -161,7 +157,6 @@ def test_own_documents_get_past_version_constraints(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_the_values_of_a_stored_field_that_became_a_copy_target_are_kept(cloud):
     solr = filled(cloud, books_with(all_ss=["own"]))
     cloud.http("schema", {"add-copy-field": {"source": "year_i", "dest": "all_ss"}})
@@ -187,7 +182,6 @@ def test_what_was_added_and_deleted_while_the_source_was_read_is_gone(cloud, del
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_none_among_asynchronous_documents_is_an_error(cloud):
     async def documents():
         for document in [None, *BOOKS]:
@@ -241,7 +235,6 @@ def test_aliases_properties_and_dictionaries_move_and_the_configset_is_copied(cl
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_managed_words_move_to_a_new_configset_and_may_not_change_meanwhile(cloud):
     path = "schema/analysis/stopwords/en"
     admin = filled(cloud, schema=MANAGED).admin
@@ -255,7 +248,6 @@ def test_managed_words_move_to_a_new_configset_and_may_not_change_meanwhile(clou
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_pull_replicas_have_the_last_change_when_the_name_moves(cloud):
     config = [("${solr.autoCommit.maxTime:15000}", "8000")]
     solr = filled(cloud, config=config, replicas=0, tlogReplicas=1, pullReplicas=1)
@@ -267,7 +259,6 @@ def test_pull_replicas_have_the_last_change_when_the_name_moves(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_shadowed_name_means_the_live_collection_and_is_not_rebuilt_twice(cloud):
     name, into, solr = cloud.name, cloud.into, filled(cloud)
     solr.admin.rebuild(name, into)
@@ -297,7 +288,6 @@ def test_a_shadowed_name_means_the_live_collection_and_is_not_rebuilt_twice(clou
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_member_of_a_routed_alias_is_refused(cloud):
     routing = {
         "router.name": "category",
@@ -317,7 +307,6 @@ def test_a_member_of_a_routed_alias_is_refused(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_clients_own_key_and_handler_do_not_apply_to_another_name(cloud):
     filled(cloud, shards=2)
     other = cloud.connect("elsewhere", lazy=True, unique_key="title_t", search_handler="absent")
@@ -326,7 +315,6 @@ def test_a_clients_own_key_and_handler_do_not_apply_to_another_name(cloud):
 
 
 @side_by_side
-@pytest.mark.one_version
 def test_a_lost_reply_to_the_copy_of_the_configset_stops_nothing(cloud):
     filled(cloud)
     with Relays(cloud.sandbox.nodes) as relays:

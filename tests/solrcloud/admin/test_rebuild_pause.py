@@ -146,7 +146,7 @@ def test_the_name_does_not_move_behind_the_back_of_a_frozen_leader(solr_cloud, c
     )
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_the_old_collection_takes_writes_again_as_the_manual_says(
     solr_cloud, connect, name, source
 ):

@@ -213,7 +213,7 @@ def test_a_routed_alias_lets_solr_choose(solr_cloud, connect):
             solr_cloud.admin("DELETE", name=name)
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_five_second_query_reaches_solr_exactly_once(make_solr_collection, connect):
     solr = connect(make_solr_collection(3, 2))
     solr.add({"id": 1}, commit=True)
@@ -245,7 +245,7 @@ def test_state_over_http_matches_zookeeper_with_per_replica_state(
 
 
 @side_by_side
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_long_get_misses_nothing_that_a_commit_moves_meanwhile(make_solr_collection, connect):
     solr, old = connect(make_solr_collection()), list(range(5000))
     solr.add([{"id": id_} for id_ in old], commit=True)

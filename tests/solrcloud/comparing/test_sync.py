@@ -309,6 +309,7 @@ def test_versioned_changes_end_alike_in_any_order(cloud):
     )
 
 
+@pytest.mark.long
 def test_a_node_dies_in_mid_sync_beside_a_live_writer(solr_cloud, solr_collection, solr):
     """The writer writes to its database first, and has every tenth id."""
 

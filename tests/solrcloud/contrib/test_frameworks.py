@@ -93,6 +93,7 @@ def test_haystack_raises_for_a_write_that_fails(solr_cloud):
     assert run_python(code, solr_cloud.source) == "raised"
 
 
+@pytest.mark.long
 def test_haystacks_command_rebuilds_beside_the_live_index(settings, solr_cloud, solr, solr_admin):
     name, into = solr.collection_name, f"{solr.collection_name}_new"
     solr.add({"id": "library.book.99", "django_ct": "library.book", "django_id": "99"}, commit=True)
@@ -103,6 +104,7 @@ def test_haystacks_command_rebuilds_beside_the_live_index(settings, solr_cloud, 
     assert texts == {"Dune 1", "Dune 2", "Changed meanwhile"}
 
 
+@pytest.mark.long
 def test_solr_is_found_through_the_registry_which_is_followed(
     solr_cloud, solr_collection, etcd_cluster
 ):

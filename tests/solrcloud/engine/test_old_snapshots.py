@@ -88,6 +88,7 @@ def test_a_split(solr_cloud, shared_collection, lagging):
 @pytest.mark.parametrize(
     "per_replica_state", ["false", pytest.param("true", marks=pytest.mark.long)]
 )
+@pytest.mark.long
 def test_a_new_leader(solr_cloud, shared_collection, connect, lagging, per_replica_state):
     with shared_collection(1, 2, perReplicaState=per_replica_state) as name:
         clients, cluster = [lagging(name) for _ in range(3)], connect(name).cluster

@@ -243,7 +243,7 @@ def test_rows_of_other_libraries(solr, held):
     database.row_factory = sqlite3.Row
     rows = [*database.execute("select 'sqlite' as id"), namedtuple("Row", "id")("named"), object()]
     [failure] = solr.index(rows).failed
-    assert "Make a dict" in failure.reason
+    assert "must be a mapping, a dataclass or" in failure.reason
     solr.index(Source())
     assert held().keys() == {"sqlite", "named", "arrow"}
 

@@ -118,6 +118,7 @@ def test_the_dask_example_adds_up_with_one_session_for_each_worker(
     assert solr.search("*:*").hits == 3996
 
 
+@pytest.mark.long
 def test_the_command_line_indexes_and_takes_its_mended_rejects_back(
     solr_cloud, solr_collection, tmp_path
 ):
@@ -146,6 +147,7 @@ def test_the_command_line_indexes_and_takes_its_mended_rejects_back(
 
 
 @side_by_side
+@pytest.mark.long
 def test_frames_and_solrs_own_example_files_load(solr_cloud, solr_collection, solr, tmp_path):
     examples, target = solr_cloud.solr_dir / "example", (solr_cloud.source, solr_collection)
     solr.request("POST", "schema", json={"add-field": {"name": "name", "type": "text_general"}})

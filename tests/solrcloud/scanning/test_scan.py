@@ -267,7 +267,7 @@ def test_each_id_comes_once_through_a_split_a_restart_and_a_killed_node(
     assert other.stats().retries or victim in other.stats().benched
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_scan_goes_around_a_frozen_node(books, truth, solr_cloud, connect):
     solr = connect(books, max_reply_bytes=200_000, timeout=5)
     scan, node = iter(solr.scan()), solr_cloud.node(solr.active_node)

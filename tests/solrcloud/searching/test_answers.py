@@ -13,10 +13,13 @@ from pydantic import BaseModel
 import solrroute
 from solrroute import facets
 from solrroute import query as q
+from tests.support.placement import spread
 from tests.support.relay import NO_REPLY, Relays
 from tests.support.set_ups import declaring
 from tests.support.solrconfig import given
 from tests.support.truth import replicas_of, searchable
+
+pytestmark = pytest.mark.one_version
 
 HANDLERS = {
     "capped": ({"rows": 4}, "invariants"),
@@ -167,7 +170,6 @@ def test_every_handler_gives_every_page(name, connect, handler):
     assert len(solr.find(query, offset=10, limit=10).documents) == 10
 
 
-@pytest.mark.one_version
 @pytest.mark.parametrize("shards", [1, 2])
 def test_a_cursor_by_score_gives_all_whichever_replica_answers(
     solr_cloud, make_solr_collection, connect, shards, monkeypatch
@@ -369,14 +371,13 @@ def test_a_parameter_that_would_be_ignored_is_refused(solr, call):
         call(solr)
 
 
-@pytest.mark.one_version
 def test_a_handlers_preference_holds_while_a_node_is_benched(
-    solr_cloud, make_solr_collection, config_with, connect
+    solr_cloud, solr_admin, config_with, connect
 ):
-    name = make_solr_collection(2, 3, config_dir=config_with(XML))
+    spread(solr_cloud, name := "preferring", 2, 3, config_dir=config_with(XML))
     leaders = {r["url"] for r in replicas_of(solr_cloud, name) if "leader" in r}
     with Relays(solr_cloud.nodes) as relays:
-        unreachable = relays.rewrite[solr_cloud.nodes[0].url].split("/")[2]
+        unreachable = relays.rewrite[solr_cloud.nodes[1].url].split("/")[2]
         relays.interfere = lambda seen, go: (
             NO_REPLY if seen.headers["Host"] == unreachable else go()
         )

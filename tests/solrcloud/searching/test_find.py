@@ -149,7 +149,14 @@ def test_no_text_fails_or_reaches_another_field(solr, typed):
     """Only the books have a secret, and no book has these fields."""
     fields = {"other_t": 2, "value_ss": 1, "other_i": 1, "other_dt": 1, "a_t": 1, "b_t": 1}
     query = q.text(typed, fields) | q.text(typed, fields, all_words=True)
-    forgiving = q.text(typed, ["other_t", "other_i"], len(typed) % 2, True, True, phrase_boost=2)
+    forgiving = q.text(
+        typed,
+        ["other_t", "other_i"],
+        all_words=len(typed) % 2,
+        typos=True,
+        prefix_last=True,
+        phrase_boost=2,
+    )
     query |= forgiving.boost_by("n_i") | q.has_child(
         q.term("value_ss", typed.encode(errors="replace")), "kids"
     )

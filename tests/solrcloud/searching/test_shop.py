@@ -19,6 +19,8 @@ from tests.support.set_ups import declaring
 from tests.support.side_by_side import side_by_side
 from tests.support.truth import searchable
 
+pytestmark = pytest.mark.one_version
+
 VECTORS = declaring("""
     <fieldType name="pair" class="solr.DenseVectorField" vectorDimension="2"
         similarityFunction="cosine"/>

@@ -98,6 +98,7 @@ def test_a_lost_reply_doubles_nothing(solr_cloud, name, solr, relays):
     assert (stored["n_i"], stored["tags_ss"]) == (2, ["x", "y"])
 
 
+@pytest.mark.long
 def test_a_sign_in_page_is_never_taken_for_an_answer(solr_cloud, name, solr, relays):
     for path, call in [
         ("uniquekey", lambda: solr.add({"id": "a"})),
