@@ -53,6 +53,8 @@ def _move_to_copy(job: Job, collection: str, configset: str, name: str) -> None:
         collection,
         lambda state: state.collections[collection].config_name == name,
     )
+    # Solr reloads at once, when a node may not have heard yet and so keeps the shared one.
+    job.run(admin_calls.run, collection, "RELOAD", name=collection)
 
 
 def write_file(job: Job, collection: str, path: str, content: bytes) -> None:

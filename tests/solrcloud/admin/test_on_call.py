@@ -240,6 +240,9 @@ class Counting:
 def test_a_rolling_restart_fails_no_call_and_loses_no_write(solr_cloud, solr_admin, connect):
     def restart(name):
         restarted.append(name)
+        assert name not in {
+            r["node_name"] for r in replicas_of(solr_cloud, "rolled") if "leader" in r
+        }
         solr_cloud.node(solr_admin._caller.context().cluster.state.node_url(name)).restart()
 
     restarted, pids = [], {node.pid for node in solr_cloud.nodes}
@@ -290,7 +293,7 @@ def test_a_drain_does_not_let_a_diverged_follower_lead(solr_cloud, solr_admin, c
     behind_the_leaders_back(leader, follower, {"delete": "b03"})
     with pytest.raises(solrroute.UnavailableError, match="holds other documents"):
         solr_admin.drain(leader["node_name"])
-    assert leader_and_follower(solr_cloud, "unequal") == (leader, follower)
+    assert leader_and_follower(solr_cloud, "unequal") == [leader, follower]
 
 
 @pytest.mark.long

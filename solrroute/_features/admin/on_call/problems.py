@@ -91,7 +91,7 @@ def after_stopping(found: Survey, nodes: set[str]) -> Iterator[Problem]:
         left = [r for r in found.serving(shard.replicas) if r.node_name not in nodes]
         if going and not left:
             kind, lack = "no-replica", "no usable replica"
-        elif any(map(_can_lead, going)) and not any(map(_can_lead, left)):
+        elif any(map(can_lead, going)) and not any(map(can_lead, left)):
             kind, lack = "no-leader", "no replica that can lead"
         else:
             continue
@@ -242,7 +242,7 @@ def _marker_of(found: Survey, collection: Collection) -> RebuildMarker | None:
         return None
 
 
-def _can_lead(replica: Replica) -> bool:
+def can_lead(replica: Replica) -> bool:
     return replica.type is not ReplicaType.PULL
 
 

@@ -1,14 +1,17 @@
 """`Admin.rolling_restart`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from solrroute._engine.job import Job
 from solrroute._engine.lookups import ask_node
 from solrroute._features.admin import admin_calls, replicas
 from solrroute._features.admin.asking import NODE_ANSWERS_WITHIN
-from solrroute._features.admin.on_call.problems import Problem, because_of, problems
+from solrroute._features.admin.on_call.problems import Problem, because_of, can_lead, problems
 from solrroute._features.admin.on_call.survey import following, names_in
+from solrroute._features.admin.operations import await_collection
+from solrroute._model.state import Snapshot
 from solrroute.errors import RejectedError, ServerError, UnavailableError
 
 _BETWEEN_LOOKS = 0.5  # seconds
@@ -37,12 +40,46 @@ def rolling_restart(job: Job, /, restart: Callable[[str], Any], *, progress: boo
                 so_far = f"{done} of {len(nodes)} nodes have been restarted, and {node} has not."
                 if found := _without(job, node):
                     raise because_of(found, so_far)
+                _hand_over_leadership(job, node)
                 started_at = _start_time(job, node)
                 restart(node)
                 _await_new_start(job, node, started_at)
                 _await_health(
                     job, f"{node} has been restarted, as node {done + 1} of {len(nodes)}."
                 )
+
+
+def _hand_over_leadership(job: Job, node: str) -> None:
+    """A leader that stops cuts off the write that it is at, which its followers may then lack."""
+
+    def is_led_from_elsewhere(state: Snapshot, name: str, shard: str) -> bool:
+        found = state.collections[name].shard(shard) if name in state.collections else None
+        return not found or bool(found.leader and found.leader.node_name != node)
+
+    state, led = job.context.cluster.state, []
+    for collection in state.collections.values():
+        for shard in collection.active_shards:
+            heirs = [r for r in shard.usable_replicas if r.node_name != node and can_lead(r)]
+            if heirs and (leader := shard.leader) and leader.node_name == node:
+                # It is what REBALANCELEADERS sends, which would need the user's preferredLeader.
+                params = {
+                    "action": "REJOINLEADERELECTION",
+                    "collection": collection.name,
+                    "shard": shard.name,
+                    "node_name": node,
+                    "core": leader.core,
+                    "core_node_name": leader.name,
+                    "election_node": "none",
+                }
+                job.run(ask_node, "", leader.base_url, "admin/cores", params)
+                led.append((collection.name, shard.name))
+    for name, shard_name in led:
+        job.run(
+            await_collection,
+            name,
+            name,
+            partial(is_led_from_elsewhere, name=name, shard=shard_name),
+        )
 
 
 def _without(job: Job, node: str) -> list[Problem]:
@@ -76,7 +113,10 @@ def _await_new_start(job: Job, node: str, started_at: Any) -> None:
 
 
 def _await_health(job: Job, so_far: str) -> None:
-    """A recovery is waited for while it advances. Then the time-out counts anew."""
+    """A recovery is waited for while it advances. Then the time-out counts anew.
+
+    So is a follower that has diverged. It may be active for ten seconds between two recoveries.
+    """
     gives_up_at = job.on("").deadline
     while found := _obstacles(job):
         try:
@@ -84,7 +124,7 @@ def _await_health(job: Job, so_far: str) -> None:
                 gives_up_at = job.on("").deadline
         except UnavailableError as error:
             raise because_of(found, f"{so_far} {error}") from error
-        if job.now() >= gives_up_at or any(each.kind == "diverged" for each in found):
+        if job.now() >= gives_up_at:
             raise because_of(found, so_far)
         job.check_not_cancelled()
         job.sleep(_BETWEEN_LOOKS)
