@@ -15,6 +15,8 @@ from solrroute._model.state import Snapshot
 from solrroute.errors import RejectedError, ServerError, UnavailableError
 
 _BETWEEN_LOOKS = 0.5  # seconds
+# Writes that reached the old leader during the election wait there, and are passed on after it.
+_FOR_WRITES_TO_MOVE = 3.0
 
 # These a restart neither causes nor makes worse. What it would break is asked for each node.
 _HARMLESS = ("broken-alias", "missing-replica", "on-one-node", "shadowed", "stopped-rebuild")
@@ -80,6 +82,8 @@ def _hand_over_leadership(job: Job, node: str) -> None:
             name,
             partial(is_led_from_elsewhere, name=name, shard=shard_name),
         )
+    if led:
+        job.sleep(_FOR_WRITES_TO_MOVE)
 
 
 def _without(job: Job, node: str) -> list[Problem]:
