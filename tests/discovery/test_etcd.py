@@ -23,7 +23,7 @@ def servers():
 @pytest.mark.parametrize(
     "leader", [True, pytest.param(False, marks=pytest.mark.long)], ids=["leader", "follower"]
 )
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
+@pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.long)])
 def test_losing_any_member_drops_no_entry_and_loses_no_change(backend, fault, leader):
     victim = next(member for member in backend.servers if member.is_leader == leader)
     others = [member for member in backend.servers if member is not victim]

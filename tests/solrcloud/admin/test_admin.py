@@ -263,7 +263,7 @@ def test_the_command_line_creates_rebuilds_and_asks_before_it_deletes(
 
 
 @side_by_side
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_failure_has_solrs_reason_and_shards_can_be_named(solr_cloud, admin, name, config_with):
     broken = config_with(schema=[("</schema>", '<field name="x" type="misspelt"/></schema>')])
     admin.upload_configset(name, broken)

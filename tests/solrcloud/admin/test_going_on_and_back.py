@@ -116,8 +116,9 @@ def test_one_can_look_first_and_switch_from_elsewhere(cloud):
 
 
 @pytest.mark.parametrize(
-    "old", ["", pytest.param("_1", marks=pytest.mark.long)], ids=["a collection", "an alias"]
+    "old", ["", "_1"], ids=["a collection", "an alias"]
 )
+@pytest.mark.long
 def test_rebuild_write_roll_back_write_loses_nothing(solr_cloud, solr_admin, connect, old):
     name = f"back{len(old)}"
     solr_cloud.create_collection(name + old, 2, 2)

@@ -156,7 +156,7 @@ def test_a_frozen_leader_undoes_no_write(solr_cloud, make_solr_collection, conne
         assert_each_replica_holds(solr_cloud, name, writers[name])
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_costly_search_runs_at_most_twice_and_each_copy_is_counted(
     solr_cloud, make_solr_collection, connect
 ):

@@ -231,7 +231,7 @@ def test_an_export_resumes_after_a_kill_and_needs_no_pyarrow(books, truth, solr_
     assert "never overwritten" in run_cli(*command, "--resume", status=1).stderr
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_each_id_comes_once_through_a_split_a_restart_and_a_killed_node(
     solr_cloud, make_solr_collection, connect
 ):

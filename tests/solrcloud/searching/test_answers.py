@@ -371,6 +371,7 @@ def test_a_parameter_that_would_be_ignored_is_refused(solr, call):
         call(solr)
 
 
+@pytest.mark.long
 def test_a_handlers_preference_holds_while_a_node_is_benched(
     solr_cloud, solr_admin, config_with, connect
 ):
