@@ -39,6 +39,7 @@ _BEFORE_A_DOCUMENT = (
 VERSION_CHECKS = ("version conflict for", "Document not found for update")
 # Solr answers 500 if it needs ZooKeeper just when its session is being renewed.
 _WITHOUT_ZOOKEEPER = (b"$SessionExpiredException", b"$ConnectionLossException", b"shard term node")
+_STATE_UNREAD = "Could not load collection from ZK"  # the same trouble, but as a 400
 # A 403 for a replica that Solr chose itself, as its node left the cluster. A slash in the value
 # would mean that the caller named the URL.
 _REFUSED_OWN_CHOICE = re.compile(r"The 'shards' parameter value '[^'/]*' contained")
@@ -110,6 +111,8 @@ def judge(outcome: AttemptResult) -> Verdict:
 def _classify(status: int, words: str) -> tuple[Kind, Applied]:
     if status == 429:
         return Kind.THROTTLED, Applied.NOTHING
+    if words.startswith(_STATE_UNREAD):
+        return Kind.NOT_READY, Applied.ANYTHING
     if status in (400, 409):
         return Kind.REJECTED, Applied.A_PREFIX
     if status == 403 and _REFUSED_OWN_CHOICE.search(words):
