@@ -71,8 +71,8 @@ def loaders(sandbox, docs, solrj, variants):
         print(name, file=solrj.stdin, flush=True)
         return read_seconds(solrj)
 
-    def encoded_beforehand(name):
-        """As fast as it can go: no encoding, no receipts, and one connection to each leader."""
+    def encoded_beforehand(name, **params):
+        """As fast as it can go: no encoding, no checks, and one connection to each leader."""
         with solrroute.Cluster(sandbox.source) as cluster:
             collection, by_leader = cluster.collection(name), collections.defaultdict(list)
         for document in docs:
@@ -86,7 +86,7 @@ def loaders(sandbox, docs, solrj, variants):
             with requests.Session() as session:
                 session.headers["Content-Type"] = "application/json"
                 for body in bodies:
-                    session.post(f"{url}/update", body).raise_for_status()
+                    session.post(f"{url}/update", body, params=params).raise_for_status()
 
         with ThreadPoolExecutor(len(bodies)) as pool:
             commit = next(iter(by_leader)), [b'{"commit": {}}']
@@ -96,7 +96,11 @@ def loaders(sandbox, docs, solrj, variants):
         f"solrroute {options}": lambda name, o=options: ours(name, **o) for options in variants
     }
     peers = {"solrroute": ours, "pysolr": with_pysolr, "SolrJ": with_solrj}
-    return peers | tried | {"encoded beforehand": encoded_beforehand}
+    ceilings = {
+        "encoded beforehand": encoded_beforehand,
+        "the same with receipts": lambda name: encoded_beforehand(name, versions="true"),
+    }
+    return peers | tried | ceilings
 
 
 def turns(clients, rounds):

@@ -214,7 +214,9 @@ def test_an_exchange_of_roles_is_followed_before_the_next_poll(create, monkeypat
 
 
 @pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.long)])
-@pytest.mark.parametrize("victim", [0, pytest.param(1, marks=pytest.mark.long)], ids=["leader", "follower"])
+@pytest.mark.parametrize(
+    "victim", [0, pytest.param(1, marks=pytest.mark.long)], ids=["leader", "follower"]
+)
 def test_reads_fail_over_and_writes_wait_for_the_leader(create, sandbox, victim, fault):
     urls = leader, follower = create()
     stranger = create()[1 - victim]  # it stays up, and is not to be read

@@ -2,7 +2,10 @@
 
 import sqlite3
 from array import array
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
@@ -16,6 +19,7 @@ from solrroute._model.values import as_list, scalar, text_of
 
 Document = Mapping[str, Any]  # in JSON's types
 
+_ROWS_IN_A_STATEMENT = 100
 
 # Its parameter comes from `as_json`.
 AMONG_IDS = "id IN (SELECT value FROM json_each(?))"
@@ -155,7 +159,7 @@ class Comparison:
         self._digester = digester
         self._db = on_disk(
             "CREATE TABLE expected (id TEXT, digest, version, part, PRIMARY KEY (id, part)) "
-            "WITHOUT ROWID;"
+            "WITHOUT ROWID; CREATE TABLE met (id TEXT PRIMARY KEY) WITHOUT ROWID;"
         )
 
     def close(self) -> None:
@@ -163,32 +167,43 @@ class Comparison:
 
     def expect(self, documents: Mapping[str, Document]) -> None:
         """Each takes the place of any earlier one with its id."""
-        rows = [(id_, self._digester.digest(document)) for id_, document in documents.items()]
-        self._db.executemany("INSERT OR REPLACE INTO expected VALUES (?, ?, 0, 0)", rows)
+        self.expect_held(documents, [0] * len(documents), 0)
 
     def expect_held(
         self, documents: Mapping[str, Document], versions: Sequence[int], part: int
     ) -> None:
         """For those of one shard. Another shard may have the same ids."""
-        digests = map(self._digester.digest, documents.values())
-        rows = zip(documents, digests, versions, strict=True)
-        self._db.executemany(f"INSERT OR REPLACE INTO expected VALUES (?, ?, ?, {part:d})", rows)
+        self._insert(documents, map(self._digester.digest, documents.values()), versions, part)
 
-    def expect_values(self, held: Iterable[tuple[str, list[Any], int]], part: int) -> None:
-        """Ids and versions, with the values of a few fields. Their JSON stands for the digest."""
-        rows = ((id_, orjson.dumps(values), version) for id_, values, version in held)
-        self._db.executemany(f"INSERT OR REPLACE INTO expected VALUES (?, ?, ?, {part:d})", rows)
+    def expect_values(
+        self,
+        ids: Iterable[str],
+        values: Iterable[Sequence[Any]],
+        versions: Sequence[int],
+        part: int,
+    ) -> None:
+        """The JSON of the values of a few fields stands for the digest."""
+        self._insert(ids, map(orjson.dumps, values), versions, part)
 
-    def take_equal(self, values: Mapping[str, list[Any]]) -> set[str]:
-        """Takes each id that is expected once, and with the very same JSON."""
-        equal = "count(*) = 1 AND max(digest) = CAST(given.value AS BLOB)"
+    def meet(self, ids: Sequence[str]) -> str | None:
+        """These are no longer `left`. Returns one that it has been given before, if any."""
+        try:
+            self._db.execute("INSERT INTO met SELECT value FROM json_each(?)", as_json(ids))
+        except sqlite3.IntegrityError:
+            known = self._db.execute(f"SELECT id FROM met WHERE {AMONG_IDS}", as_json(ids))
+            return (Counter(ids) + Counter(id_ for (id_,) in known)).most_common(1)[0][0]
+        return None
+
+    def unequal(self, values: Mapping[str, list[Any]]) -> set[str]:
+        """The ids that are not expected just once, and with the very same JSON."""
+        if self._has_copies:
+            return set(values)
         query = (
             "SELECT json_group_array(key) FROM json_each(?) AS given "
-            f"WHERE (SELECT {equal} FROM expected WHERE expected.id = given.key)"
+            "LEFT JOIN expected ON expected.id = key WHERE digest IS NOT CAST(value AS BLOB)"
         )
         given = orjson.dumps(values, scalar, orjson.OPT_PASSTHROUGH_DATETIME).decode()
         [ids] = self._db.execute(query, [given]).fetchone()
-        self._db.execute(f"DELETE FROM expected WHERE {AMONG_IDS}", [ids])
         return set(orjson.loads(ids))
 
     def take(self, ids: Iterable[str]) -> dict[str, list[Expected]]:
@@ -201,7 +216,7 @@ class Comparison:
         return taken
 
     def left(self) -> Iterator[tuple[str, Expected]]:
-        rows = self._db.execute("SELECT * FROM expected")
+        rows = self._db.execute("SELECT * FROM expected WHERE id NOT IN met")
         return ((row[0], Expected(*row[1:])) for row in rows)
 
     def forget(self, ids: Iterable[str]) -> None:
@@ -219,6 +234,22 @@ class Comparison:
     def missing(self) -> Iterator[Difference]:
         """Those that are still expected."""
         return (Difference("missing", id_) for id_, _ in self.left())
+
+    def _insert(
+        self, ids: Iterable[str], digests: Iterable[bytes], versions: Sequence[int], part: int
+    ) -> None:
+        """Many rows in one statement take half the time. sqlite3 binds `bytes` more slowly."""
+        cells = [*chain(*zip(ids, map(bytearray, digests), versions, strict=True))]
+        for at in range(0, len(cells), 3 * _ROWS_IN_A_STATEMENT):
+            some = cells[at : at + 3 * _ROWS_IN_A_STATEMENT]
+            marks = ", ".join([f"(?, ?, ?, {part:d})"] * (len(some) // 3))
+            self._db.execute(f"INSERT OR REPLACE INTO expected VALUES {marks}", some)
+
+    @cached_property
+    def _has_copies(self) -> bool:
+        """Whether several shards have one id. For when all have been read."""
+        query = "SELECT id FROM expected GROUP BY id HAVING count(*) > 1 LIMIT 1"
+        return bool(self._db.execute(query).fetchall())
 
 
 def on_disk(tables: str) -> sqlite3.Connection:

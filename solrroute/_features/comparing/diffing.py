@@ -11,7 +11,7 @@ import orjson
 from solrroute._engine.job import Job
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import confined
-from solrroute._engine.updates import destination
+from solrroute._engine.updates import Update, destination
 from solrroute._features.comparing.as_stored import AsStored, form_of_given
 from solrroute._features.comparing.comparison import Comparison, Digester, Expected
 from solrroute._features.comparing.findings import Diff, Finding, Findings, Kind
@@ -89,14 +89,12 @@ class Differ:
             done = 0
             for rows in self._rows.in_batches(source, names):
                 self._job.show("comparing", done := done + len(rows))
-                if id_ := self._findings.first_repeated([row.id for row in rows]):
+                if id_ := comparison.meet([row.id for row in rows]):
                     raise ConfigurationError(f"The source has the id {id_!r} more than once.")
                 for failure in [row.failure for row in rows if row.failure]:
                     on_failure(failure)
                 if names:
-                    equal = comparison.take_equal({r.id: r.values for r in rows if r.values})
-                    self._findings.same += len(equal)
-                    rows = [row for row in rows if row.id not in equal]
+                    rows = self._without_equal(rows, comparison)
                 held = comparison.take(row.id for row in rows)
                 if names:
                     held = {id_: self._digested(copies, names) for id_, copies in held.items()}
@@ -152,9 +150,9 @@ class Differ:
         for page in self._reader.pages(flat if names else replace(self._selection, fields=None)):
             ids, part = list(map(str, page.ids)), self._number(page.part)
             if names:
-                values = ([*map(each.get, names)] for each in page.documents)
-                versions = (int(each.get(VERSION, 0)) for each in page.documents)
-                comparison.expect_values(zip(ids, values, versions, strict=True), part)
+                columns = [[each.get(name) for each in page.documents] for name in names]
+                versions = [int(each.get(VERSION, 0)) for each in page.documents]
+                comparison.expect_values(ids, zip(*columns, strict=True), versions, part)
             else:
                 by_id = dict(zip(ids, map(self._narrowed, page.documents), strict=True))
                 comparison.expect_held(by_id, [each[0] for each in page.versions], part)
@@ -177,6 +175,12 @@ class Differ:
                 return ()
         return names if names and schema.field(VERSION) and self._reader.has_only_roots() else ()
 
+    def _without_equal(self, rows: list[Row], comparison: Comparison) -> list[Row]:
+        values = {row.id: row.values for row in rows if row.values}
+        unequal = comparison.unequal(values)
+        self._findings.same += len(values) - len(unequal)
+        return [row for row in rows if not row.values or row.id in unequal]
+
     def _digested(self, copies: list[Expected], names: Sequence[str]) -> list[Expected]:
         documents = (dict(zip(names, orjson.loads(each.digest), strict=True)) for each in copies)
         digests = map(self._digester.digest, documents)
@@ -184,14 +188,16 @@ class Differ:
 
     def _judge(self, row: Row, copies: list[Expected]) -> Iterator[Finding]:
         """Of copies on several shards, those that are not on the row's own are extra."""
-        if not (update := row.update):
+        if row.failure:
             return
-        if len(copies) > 1 and isinstance(own := destination(update, self._collection), Shard):
-            copies.sort(key=lambda copy: self.parts[copy.part].shard != own.name)
+        if len(copies) > 1:
+            own = destination(Update(row.id, row.id, row.body, route=row.route), self._collection)
+            if isinstance(own, Shard):
+                copies.sort(key=lambda copy: self.parts[copy.part].shard != own.name)
         for copy in copies[1:]:
             yield Finding("extra", row.id, version=copy.version, part=copy.part)
-        ours: Any = {"body": update.body, "route": update.route, "place": row.place}
-        document = self._narrowed(self._stored(update.body))
+        ours: Any = {"body": row.body, "route": row.route, "place": row.place}
+        document = self._narrowed(self._stored(row.body))
         if not copies:
             self._digester.digest(document)  # to learn which fields cannot be compared
             yield Finding("missing", row.id, **ours)

@@ -1,6 +1,5 @@
 """The differences between a collection and its source, kept on disk, and `Diff`."""
 
-import sqlite3
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import orjson
 
-from solrroute._features.comparing.comparison import AMONG_IDS, Difference, as_json, on_disk
+from solrroute._features.comparing.comparison import Difference, as_json, on_disk
 from solrroute._model.batching import is_batch_full
 
 # One is doubtful if it differs only in fields that the update chain changes.
@@ -49,20 +48,8 @@ class Findings:
     def __init__(self) -> None:
         self.same, self.uncompared = 0, set[str]()
         columns = ", ".join(Finding._fields)  # the last is the number
-        self._db = on_disk(
-            f"CREATE TABLE findings ({columns} INTEGER PRIMARY KEY, state);"
-            "CREATE TABLE rows (id TEXT PRIMARY KEY) WITHOUT ROWID;"
-        )
+        self._db = on_disk(f"CREATE TABLE findings ({columns} INTEGER PRIMARY KEY, state);")
         self.close = weakref.finalize(self, self._db.close)
-
-    def first_repeated(self, ids: Sequence[str]) -> str | None:
-        """Remembers the ids of some rows. Returns one that it has been given before."""
-        try:
-            self._db.execute("INSERT INTO rows SELECT value FROM json_each(?)", as_json(ids))
-        except sqlite3.IntegrityError:
-            known = self._db.execute(f"SELECT id FROM rows WHERE {AMONG_IDS}", as_json(ids))
-            return (Counter(ids) + Counter(id_ for (id_,) in known)).most_common(1)[0][0]
-        return None
 
     def add(self, findings: Iterable[Finding]) -> None:
         marks = ", ".join("?" * len(Finding._fields))

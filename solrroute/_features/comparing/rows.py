@@ -1,9 +1,10 @@
 """Reads the source that a collection is compared with."""
 
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from itertools import count, repeat
+from typing import Any
 
-from solrroute._engine.updates import Update
 from solrroute._features.indexing.frames import Destination, Table, as_stream
 from solrroute._features.indexing.report import Outcome
 from solrroute._features.scanning.layout import Layout
@@ -18,8 +19,9 @@ from solrroute.errors import ConfigurationError
 Source = Iterable[AnyDocument] | AsyncIterable[AnyDocument] | Table
 
 
-class Row(NamedTuple):
-    """It has the `update` that would store it, or else a `failure`.
+@dataclass(slots=True)
+class Row:
+    """It has the `body` and the `route` that would store it, or else a `failure`.
 
     Attributes:
         values: Those of the named fields, if it is a plain document that has them all.
@@ -27,9 +29,10 @@ class Row(NamedTuple):
 
     id: str
     place: int
-    update: Update | None
-    failure: Outcome | None = None
+    body: bytes
+    route: str | None = None
     values: list[Any] | None = None
+    failure: Outcome | None = None
 
 
 class Rows:
@@ -41,18 +44,19 @@ class Rows:
 
     def in_batches(self, source: Source, names: Sequence[str]) -> Iterator[list[Row]]:
         """Each row is encoded at once, since the source may reuse its dictionary."""
-        items = enumerate(as_stream(source, Destination(self._key, self._schema)), 1)
-        rows = (self._row(item, place, names) for place, item in items)
-        return in_batches(rows, lambda row: len(row.update.body) if row.update else 0)
+        items = as_stream(source, Destination(self._key, self._schema))
+        rows = map(self._row, items, count(1), repeat(names))
+        return in_batches(rows, lambda row: len(row.body))
 
     def _row(self, item: Any, place: int, names: Sequence[str]) -> Row:
         document = item if type(item) is dict else as_document(item)
         if not INTERNAL_FIELDS.isdisjoint(document):
             document = self._without_solrs_own(document, place)
         if names and (body := self._encoder.body_if_plain(document)):
-            update, values = self._encoder.plain_update(document, body), [*map(document.get, names)]
-            id_ = self._stored_id(update.key, place)
-            return Row(id_, place, update, None, None if None in values else values)
+            id_, values = self._stored_id(document[self._key], place), [*map(document.get, names)]
+            route = document.get(self._encoder.route_field)
+            route = None if route is None else text_of(route)
+            return Row(id_, place, body, route, None if None in values else values)
         try:
             update = self._encoder.add(document)
             if update.is_atomic and (problem := why_not_data(document, self._key)):
@@ -60,8 +64,8 @@ class Rows:
         except (TypeError, ValueError) as error:
             id_ = self._stored_id(document.get(self._key), place)
             failure = Outcome("failed", document[self._key], dict(document), str(error), place)
-            return Row(id_, place, None, failure)
-        return Row(self._stored_id(update.key, place), place, update)
+            return Row(id_, place, b"", failure=failure)
+        return Row(self._stored_id(update.key, place), place, update.body, update.route)
 
     def _stored_id(self, given: Any, place: int) -> str:
         """An id that we spelt otherwise than Solr would have its document deleted as extra."""

@@ -115,9 +115,7 @@ def test_one_can_look_first_and_switch_from_elsewhere(cloud):
     assert without_versions(searchable(cloud.sandbox, name)) == expected
 
 
-@pytest.mark.parametrize(
-    "old", ["", "_1"], ids=["a collection", "an alias"]
-)
+@pytest.mark.parametrize("old", ["", "_1"], ids=["a collection", "an alias"])
 @pytest.mark.long
 def test_rebuild_write_roll_back_write_loses_nothing(solr_cloud, solr_admin, connect, old):
     name = f"back{len(old)}"

@@ -114,6 +114,7 @@ def test_nothing_is_written_for_a_source_that_cannot_be_trusted(cloud):
         (changed[:629], {}, "delete 71 of 700"),
         ([], {}, "delete 700 of 700"),
         ([*changed, {"id": "b3"}], {}, "'b3' more than once"),
+        ([*changed, changed[3]], {"fields": "n_i"}, "'b3' more than once"),
         ([{"id": 7}, {"id": "7"}], {}, "'7' more than once"),
         ([*changed, {"n_i": 1}], {}, "Row 701 has no 'id'"),
         ([{"id": "c", "_root_": "b1"}], {}, "is a child document"),
@@ -205,7 +206,8 @@ def test_a_row_whose_route_has_changed_moves(cloud, shards):
 
 
 @side_by_side
-def test_an_id_on_two_shards_is_mended_and_not_made(cloud):
+@pytest.mark.parametrize("fields", [None, "n_i"])
+def test_an_id_on_two_shards_is_mended_and_not_made(cloud, fields):
     def rows():
         cloud.http("update", [{"id": "new", "shelf_s": "a"}])
         yield from [*books(1, shelf_s="b"), {"id": "new", "shelf_s": "b"}]
@@ -213,7 +215,7 @@ def test_an_id_on_two_shards_is_mended_and_not_made(cloud):
     solr = cloud.create(shards=["a", "b"], **{"router.field": "shelf_s"})
     solr.index(books(2, shelf_s="a"), commit=True)
     solr.index(books(2, shelf_s="b"), commit=True)
-    assert counts(solr.sync(rows(), max_deletes=1)) == (1, 0, 0, 3, 1)
+    assert counts(solr.sync(rows(), fields=fields, max_deletes=1)) == (1, 0, 0, 3, 1)
     held = cloud.http("select", q="*:*", fl="id,shelf_s", sort="id asc")["response"]
     assert held["docs"] == [{"id": "b0", "shelf_s": "b"}, {"id": "new", "shelf_s": "a"}]
     assert held["numFound"] == 2
