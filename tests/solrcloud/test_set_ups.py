@@ -190,7 +190,7 @@ def check_diff_and_sync(cloud, solr, kind):
     planted = {"extra": str(last[key]), "missing": "99", "stale": str(first[key])}
     expected = [(k, id_, ("planted_s",) if k == "stale" else ()) for k, id_ in planted.items()]
     assert sorted(solr.diff(rows)) == sorted(known + expected)
-    if "year_i" in (second := others[0]):  # named fields are compared in a way of their own
+    if others and "year_i" in (second := others[0]):  # named fields have a way of their own
         by_year = solr.diff([rows[0], second | {"year_i": 1}, *rows[2:]], fields="year_i")
         stale = "stale", str(second[key]), ("year_i",)
         assert sorted(by_year) == sorted([*known, *expected[:2], stale])

@@ -16,7 +16,6 @@ from solrroute._features.scanning.selection import Selection
 from solrroute._features.searching.one_core import ask_each_shard
 from solrroute._features.writing import operations as writing
 from solrroute._model.schema import ROOT, VERSION
-from solrroute._model.state import plain_name
 from solrroute._model.syntax import with_separator
 from solrroute.errors import RejectedError
 
@@ -72,7 +71,8 @@ class Reader:
                 yield [(str(each.get(ROOT, id_)), each[VERSION], shard) for id_, each in members]
 
     def count_roots(self) -> int:
-        layouts, parts = {plain_name(self.name): self.layout}, self.layout.tallies
+        parts = self.layout.tallies
+        layouts = {part.collection: self.layout for part in parts}
         return self.job.run(scanning.count_all, self.name, layouts, parts, only_roots=True)
 
     def has_only_roots(self) -> bool:
