@@ -6,6 +6,7 @@ A document that is added and deleted in that time can be in the source, and leav
 import base64
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 from solrroute._engine.job import Job
@@ -14,7 +15,7 @@ from solrroute._engine.request import READABLE_REPLY, HandlerRequest
 from solrroute._engine.task import Attempt
 from solrroute._engine.tasks.core_reads import CurrentRead, on_each_shard
 from solrroute._features.searching.reading import answer_to
-from solrroute._model.schema import Schema
+from solrroute._model.schema import Field, Schema
 from solrroute.errors import SolrRouteError
 
 _BETWEEN_LOOKS = 0.2  # seconds
@@ -36,9 +37,8 @@ class RecentDeletes:
         self.ids: set[str] = set()
         self.has_gaps = False
         self._job, self._collection = job, collection
-        key = schema.field(name := schema.unique_key or "")
-        self._key = name
-        self._has_text_ids = bool(key and key.holds_text)
+        self._key = schema.unique_key or ""
+        self._read_id = _id_reader(schema.field(self._key))
         self._seen: dict[str, set[int]] = {}  # by shard
         self._lock = threading.Lock()
 
@@ -115,11 +115,24 @@ class RecentDeletes:
             if before is not None and (deletes := [version for version in new if version < 0]):
                 updates = yield from _updates(context, answer, deletes)
                 ids = [id_ for kind, _, id_, *_ in updates if kind == _DELETE_BY_ID]
-                # A numeric id is in Lucene's form.
-                if len(ids) < len(deletes) or not self._has_text_ids:
+                if len(ids) < len(deletes) or not self._read_id:
                     self.has_gaps = True
-                if self._has_text_ids:
-                    self.ids.update(base64.b64decode(id_).decode() for id_ in ids)
+                if self._read_id:
+                    self.ids.update(map(self._read_id, map(base64.b64decode, ids)))
+
+
+def _id_reader(key: Field | None) -> Callable[[bytes], str] | None:
+    """The log has a deleted id as it is in the index."""
+    if key and (key.holds_text or key.solr_class == "UUIDField"):
+        return bytes.decode
+    bits = {"TrieIntField": 32, "TrieLongField": 64}.get(key.solr_class if key else "")
+    return partial(_trie_number, bits) if bits else None
+
+
+def _trie_number(bits: int, term: bytes) -> str:
+    """A byte names the type. The others have seven bits each, and count from the lowest number."""
+    number = sum(byte << 7 * place for place, byte in enumerate(reversed(term[1:])))
+    return str(number - 2 ** (bits - 1))
 
 
 def _updates(context: Context, listing: Attempt, versions: list[int]) -> Operation[list[Any]]:

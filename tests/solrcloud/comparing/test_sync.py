@@ -5,6 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import orjson
 import pandas
@@ -358,6 +359,23 @@ def test_a_delete_just_before_the_add_of_a_missing_row_holds(cloud, is_added_aga
         report = cloud.connect(rewrite_url=relays.rewrite).sync(rows())
     assert in_solr(cloud) == [b for b in books(8) if is_added_again or b["id"] != "b5"]
     assert (report.added, report.skipped) == ((4, 0) if is_added_again else (3, 1))
+
+
+@side_by_side
+@pytest.mark.parametrize("kind", ["TrieIntField", "TrieLongField", "UUIDField"])
+def test_a_delete_holds_whatever_the_type_of_the_ids(cloud, kind):
+    def rows():
+        cloud.http("update", [{"id": id_} for id_ in deleted])
+        cloud.http("update", {"delete": deleted})
+        yield from ({"id": id_} for id_ in (kept, *deleted))
+
+    numbers = (7, -300, 2**31 - 1)
+    kept, *deleted = (str(UUID(int=abs(n)) if kind == "UUIDField" else n) for n in numbers)
+    schema = [(f'name="{n}" type="string"', f'name="{n}" type="key"') for n in ("id", "_root_")]
+    schema += declaring(f'<fieldType name="key" class="solr.{kind}" docValues="true"/>')
+    report = cloud.create(schema=schema).sync(rows())
+    assert [str(each["id"]) for each in in_solr(cloud)] == [kept]
+    assert (report.added, report.skipped) == (1, 2)
 
 
 @side_by_side
