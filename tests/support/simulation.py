@@ -243,7 +243,8 @@ class World(SimulatedState):
             reply = Failure(True, "reset") if node in self.setup.get("untold", ()) else reply
             self._when_awake(node, [], ROUND_TRIP, lambda: finish(reply), finish)
         elif request.path.startswith("/admin/cores") and "action=STATUS" in request.path:
-            cores = {core: {"lastPublished": "active"} for core in self.setup.get("active", ())}
+            published = self.setup.get("published", {})
+            cores = {core: {"lastPublished": state} for core, state in published.items()}
             reply = Reply(200, orjson.dumps({"responseHeader": {}, "status": cores}))
             self._when_awake(node, [], ROUND_TRIP, lambda: finish(reply), finish)
         elif reply := self._configuration(request.path):

@@ -164,8 +164,11 @@ class CurrentRead(ShardRead):
             return shard.replicas
         current = [r for r in shard.usable_replicas if r.is_leader or r.type is ReplicaType.NRT]
         ready = [replica for replica in current if replica.base_url not in self._unready]
+        # A node that has restarted passes for ready until it has loaded the core.
+        stayed = [replica for replica in current if replica.node_name not in self._rejoined]
+        surely_ready = [replica for replica in ready if replica in stayed]
         # A leader lacks nothing, unless its whole node is new.
-        return ready or [r for r in current if r.is_leader and r.node_name not in self._rejoined]
+        return surely_ready or ready or [replica for replica in stayed if replica.is_leader]
 
     def _preference(self, inputs: PlanInput) -> str:
         # A follower that has just rejoined still calls itself active while it lacks writes.
@@ -178,7 +181,7 @@ class CheckCores(AskOnce):
     If it lacks only some cores, it is also asked which are active.
     """
 
-    _lacks_cores = False
+    _lacking = 0  # cores
 
     def __init__(self, before: Attempt, then: Task) -> None:
         super().__init__(before.node, _HEALTH_OF_CORES, before.probe_if_late)
@@ -188,17 +191,21 @@ class CheckCores(AskOnce):
         return self._task.answer is not None or super().should_abandon(attempt, inputs)
 
     def take_failure(self, attempt: Attempt, verdict: Verdict) -> bool:
-        self._lacks_cores |= "num_cores_unhealthy" in attempt.response
+        self._lacking = self._lacking or attempt.response.get("num_cores_unhealthy", 0)
         return super().take_failure(attempt, verdict)
 
     def _afterwards(self, inputs: PlanInput) -> Plan:
         if self._task.answer:  # the check was called off
             return [self._task]
-        if self._lacks_cores and self.query is _HEALTH_OF_CORES:
+        if self._lacking and self.query is _HEALTH_OF_CORES:
             self.query, self.verdict = _STATUS_OF_CORES, None
             return self._attempt()
-        cores = self.answer.response.get("status", {}) if self._lacks_cores and self.answer else {}
-        active = frozenset(name for name in cores if cores[name].get("lastPublished") == "active")
-        is_unready = self._lacks_cores or self.status in (0, 503)
-        inputs.health.cores_checked(self.node, is_unready, inputs.now, active)
+        is_unready = bool(self._lacking) or self.status in (0, 503)
+        inputs.health.cores_checked(self.node, is_unready, inputs.now, self._active_cores())
         return [self._task]
+
+    def _active_cores(self) -> frozenset[str]:
+        """One that has not registered yet can call itself active, and then none is sure."""
+        cores = self.answer.response.get("status", {}) if self._lacking and self.answer else {}
+        active = frozenset(name for name in cores if cores[name].get("lastPublished") == "active")
+        return active if len(cores) - len(active) >= self._lacking else frozenset()
