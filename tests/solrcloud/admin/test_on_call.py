@@ -15,6 +15,7 @@ import requests
 
 import solrroute
 import solrroute.aio
+from solrroute._features.admin import agreement
 from solrroute.sandbox.traffic import Traffic
 from tests.solrcloud.admin.test_rebuild_checks import filled
 from tests.support import ROOT, eventually
@@ -294,6 +295,32 @@ def test_a_drain_does_not_let_a_diverged_follower_lead(solr_cloud, solr_admin, c
     with pytest.raises(solrroute.UnavailableError, match="holds other documents"):
         solr_admin.drain(leader["node_name"])
     assert leader_and_follower(solr_cloud, "unequal") == [leader, follower]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_before_a_stop", [False, True])
+def test_a_follower_that_begins_to_recover_while_it_is_compared_is_not_healthy(
+    solr_cloud, solr_admin, connect, monkeypatch, is_before_a_stop
+):
+    def compare_and_then_recover(context, followers):
+        def state():
+            [shard] = context.cluster.state.collections["stale"].shards
+            return {replica.state for replica in shard.replicas}
+
+        differing = yield from compare(context, followers)
+        params = {"action": "REQUESTRECOVERY", "core": follower["core"]}
+        requests.get(f"{follower['base_url']}/admin/cores", params).raise_for_status()
+        eventually(lambda: "recovering" in state(), timeout=60)
+        return differing
+
+    spread(solr_cloud, "stale", 1, 2)
+    connect("stale").index(BOOKS, commit=True)
+    leader, follower = leader_and_follower(solr_cloud, "stale")
+    behind_the_leaders_back(leader, follower, {"delete": "b03"})
+    compare = agreement.indexing_followers_that_differ
+    monkeypatch.setattr(agreement, compare.__name__, compare_and_then_recover)
+    without = [leader["node_name"]] if is_before_a_stop else []
+    assert kinds(solr_admin, "stale", without) == ["recovering"]
 
 
 @pytest.mark.long

@@ -18,6 +18,8 @@ _BETWEEN_LOOKS = 0.5
 
 _SPLITTING = (ShardState.CONSTRUCTION, ShardState.RECOVERY, ShardState.RECOVERY_FAILED)
 
+_Place = tuple[Collection, Shard, Replica]
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -63,7 +65,7 @@ def problems(
             *_of_names(found, collection),
             *(each for c in found.collections for s in c.shards for each in _of_shard(found, c, s)),
             *(yield from _of_rebuilds(context, found)),
-            *(_diverged(*each) for each in (yield from diverged(context, found))),
+            *(yield from _of_followers(context, found)),
         ]
 
 
@@ -106,17 +108,39 @@ def successors_that_differ(
     context: Context, found: Survey, nodes: set[str]
 ) -> Operation[list[Problem]]:
     """If one were elected, the other replicas would lose what it lacks."""
-    differing = yield from diverged(context, found, nodes)
-    return [_diverged(*each) for each in differing if each[2].node_name not in nodes]
+    differing = yield from _of_followers(context, found, nodes)
+    return [each for each in differing if each.node not in nodes]
 
 
-def diverged(
+def diverged(context: Context, found: Survey) -> Operation[list[_Place]]:
+    """The followers that hold other documents than their leaders, and still serve."""
+    differing = yield from _differing(context, found, None)
+    return [each for each in differing if _now(context, *each) == each[2]]
+
+
+def _of_followers(
     context: Context, found: Survey, led_from: set[str] | None = None
-) -> Operation[list[tuple[Collection, Shard, Replica]]]:
-    """The followers that hold other documents than their leaders.
+) -> Operation[list[Problem]]:
+    """Comparing takes seconds, in which one that differs may well begin to recover."""
+    told = []
+    for collection, shard, replica in (yield from _differing(context, found, led_from)):
+        if (now := _now(context, collection, shard, replica)) == replica:
+            told.append(_diverged(collection, shard, replica))
+        elif now and not now.is_usable:
+            told.append(_not_serving(collection, shard, now, found.condition(now)))
+    return told
 
-    With `led_from`, only the NRT followers of the leaders on those nodes.
-    """
+
+def _now(context: Context, collection: Collection, shard: Shard, then: Replica) -> Replica | None:
+    latest = context.cluster.state.collections.get(collection.name)
+    shards = [each for each in latest.active_shards if each.name == shard.name] if latest else []
+    return next((r for each in shards for r in each.replicas if r.core == then.core), None)
+
+
+def _differing(
+    context: Context, found: Survey, led_from: set[str] | None
+) -> Operation[list[_Place]]:
+    """With `led_from`, only the NRT followers of the leaders on those nodes."""
     indexing, copying, places = {}, {}, dict[Replica, tuple[Collection, Shard]]()
     for collection in () if found.state.has_fixed_urls else found.collections:
         for shard in collection.active_shards:
@@ -129,10 +153,7 @@ def diverged(
                 places |= dict.fromkeys(followers, (collection, shard))
     differing = yield from agreement.indexing_followers_that_differ(context, indexing)
     differing += yield from agreement.copying_followers_that_differ(context, copying)
-    # One that has gone into recovery meanwhile is no longer equal to itself.
-    now = context.cluster.state.collections
-    usable = {r for c in now.values() for s in c.active_shards for r in s.usable_replicas}
-    return [(*places[replica], replica) for replica in differing if replica in usable]
+    return [(*places[replica], replica) for replica in differing]
 
 
 def _diverged(collection: Collection, shard: Shard, replica: Replica) -> Problem:
@@ -196,8 +217,7 @@ def _of_shard(found: Survey, collection: Collection, shard: Shard) -> Iterator[P
         )
     for replica in shard.replicas:
         if (condition := found.condition(replica)) != "active":
-            kind, words = _CONDITIONS.get(condition, _CONDITIONS["down"])
-            yield problem(kind, f"{replica.core} on {replica.node_name} {words}", replica.node_name)
+            yield _not_serving(collection, shard, replica, condition)
     if not collection.replaced_by and (
         lacking := replicas.lacking(shard, collection.replica_counts)
     ):
@@ -206,6 +226,12 @@ def _of_shard(found: Survey, collection: Collection, shard: Shard) -> Iterator[P
     if len(shard.replicas) > 1 and len(nodes) == 1 and not found.state.has_fixed_urls:
         message = f"{named} has all its replicas on {nodes[0]}. Move one with MOVEREPLICA."
         yield problem("on-one-node", message, nodes[0])
+
+
+def _not_serving(collection: Collection, shard: Shard, replica: Replica, condition: str) -> Problem:
+    kind, words = _CONDITIONS.get(condition, _CONDITIONS["down"])
+    message = f"{replica.core} on {replica.node_name} {words}"
+    return Problem(kind, collection.name, shard.name, replica.node_name, message)
 
 
 _CONDITIONS = {
