@@ -36,7 +36,16 @@ def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
             if defined.startswith("test_"):
                 example_test(solr_cloud, solr_client)
 
-    return run
+    collections = set(solr_cloud.admin("LIST")["collections"])
+    configsets = set(solr_admin.configsets())
+    yield run
+    # The examples name their own, and another page or release may use the same names.
+    for alias in solr_cloud.admin("LISTALIASES")["aliases"]:
+        solr_admin.delete_alias(alias)
+    for name in set(solr_cloud.admin("LIST")["collections"]) - collections:
+        solr_cloud.delete_collection(name)
+    for name in set(solr_admin.configsets()) - configsets:
+        solr_admin.delete_configset(name)
 
 
 @pytest.mark.one_version

@@ -122,8 +122,10 @@ def test_pysolr_code_gets_the_same_results(make_solr_collection, config_with, co
 
 
 @side_by_side
-@pytest.mark.one_version  # Solr 10 needs a separate Tika server
-def test_extract(make_solr_collection, config_with, connect):
+@pytest.mark.one_version
+def test_extract(solr_cloud, make_solr_collection, config_with, connect):
+    if "solr-10" in str(solr_cloud.solr_dir):
+        pytest.skip("Solr 10 cannot extract by itself, but only through a Tika server")
     handler = (
         '<requestHandler name="/update/extract" class="solr.extraction.ExtractingRequestHandler"/>'
     )
