@@ -139,12 +139,9 @@ def everything() -> Query:
 
 def term(field: str, value: Any) -> Query:
     """The field has this value: text, a number, a boolean, a date or a UUID."""
+    name, text = field_name(field), value_text(value)
     return Query(
-        "",
-        f"{field_name(field)}:{quoted(value)}",
-        _field=field,
-        _kind="values",
-        _looks_for=((field, value_text(value)),),
+        "", f"{name}:{quoted(text)}", _field=field, _kind="values", _looks_for=((field, text),)
     )
 
 
@@ -364,7 +361,7 @@ def allowed_values(query: Query) -> list[dict[str, set[str]]] | None:
 
 def has(query: Query, kind: Kind) -> bool:
     """Whether a clause of this kind is anywhere in it."""
-    return kind in query._kinds
+    return kind in query._kinds if query._parts else kind == query._kind
 
 
 def fields_in(query: Query, kind: Kind | None = None) -> Iterator[str]:

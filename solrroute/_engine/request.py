@@ -1,8 +1,9 @@
 """A request to a handler, before it is known which node or core will get it."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Self
 from urllib.parse import quote, quote_plus, unquote, urlencode
 
@@ -27,6 +28,7 @@ BUILD_PARAMS = frozenset(
 # Quoting text anew each time is a large part of what a search costs the client.
 quote_name = lru_cache(quote)
 _QUOTED_BYTES = [quote_plus(bytes([byte])) for byte in range(256)]
+_SHORT_VALUE = 200  # characters
 
 
 def _quote_plus(text: str | bytes, *_: object) -> str:
@@ -34,10 +36,15 @@ def _quote_plus(text: str | bytes, *_: object) -> str:
     return data.decode("latin-1").translate(_QUOTED_BYTES)
 
 
+@lru_cache(512)
+def _short_pair(name: str, value: str) -> str:
+    return f"{_quote_plus(name)}={_quote_plus(value)}"
+
+
 def _encode(params: Mapping[str, Any]) -> str:
     pairs = [
-        f"{name.translate(_QUOTED_BYTES)}={value.translate(_QUOTED_BYTES)}"
-        if type(value) is type(name) is str and (name + value).isascii()
+        _short_pair(name, value)
+        if type(value) is type(name) is str and len(value) < _SHORT_VALUE
         else urlencode({name: value}, doseq=True, quote_via=_quote_plus)
         for name, value in params.items()
     ]
@@ -93,7 +100,10 @@ class HandlerRequest:
         return self.param(name).lower() in ("true", "on", "yes")
 
     def with_params(self, params: Mapping[str, Any]) -> Self:
-        return replace(self, params={**self.params, **params})
+        """A search does this several times, and `dataclasses.replace` is slow."""
+        copy = type(self)(*_fields_of(self))
+        copy.params = {**self.params, **params}
+        return copy
 
     def to(self, index: str | None) -> Request:
         """The request for a collection, alias or core; with None, for the node itself."""
@@ -109,3 +119,6 @@ class HandlerRequest:
         if encoded:
             path = f"{path}{'&' if self.url_params else '?'}{encoded}"
         return Request(self.method, path, self.body, self.headers, *reply)
+
+
+_fields_of = attrgetter(*(each.name for each in fields(HandlerRequest)))

@@ -151,9 +151,11 @@ class Read(Task):
         )
 
     def _preferred_nodes(self, shards: Sequence[Shard], inputs: PlanInput) -> Sequence[str]:
-        """For the coordinator. Empty without a preference."""
+        """For the coordinator. Empty without a preference. `replica.base` only breaks ties."""
         preference = self.query.param("shards.preference")
-        replicas = [r for shard in shards for r in self._replicas(shard)] if preference else ()
+        if not preference or preference.startswith("replica.base"):
+            return ()
+        replicas = [r for shard in shards for r in self._replicas(shard)]
         return _nodes([preferred(replicas, preference, self.query, inputs)]) if replicas else ()
 
     @property

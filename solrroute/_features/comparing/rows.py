@@ -1,8 +1,9 @@
 """Reads the source that a collection is compared with."""
 
-from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count, repeat
+from operator import itemgetter
 from typing import Any
 
 from solrroute._features.indexing.frames import Destination, Table, as_stream
@@ -41,22 +42,29 @@ class Rows:
         key = self._schema.field(self._key)
         self._has_numeric_ids = bool(key and key.kind in ("int", "long"))
         self._has_uuids = bool(key and key.solr_class == "UUIDField")
+        self._has_text_ids = not (self._has_numeric_ids or self._has_uuids)
 
     def in_batches(self, source: Source, names: Sequence[str]) -> Iterator[list[Row]]:
         """Each row is encoded at once, since the source may reuse its dictionary."""
         items = as_stream(source, Destination(self._key, self._schema))
-        rows = map(self._row, items, count(1), repeat(names))
+        rows = map(
+            self._row, items, count(1), repeat(itemgetter(self._key, *names) if names else None)
+        )
         return in_batches(rows, lambda row: len(row.body))
 
-    def _row(self, item: Any, place: int, names: Sequence[str]) -> Row:
+    def _row(self, item: Any, place: int, id_and_values: Callable[[Any], Any] | None) -> Row:
         document = item if type(item) is dict else as_document(item)
         if not INTERNAL_FIELDS.isdisjoint(document):
             document = self._without_solrs_own(document, place)
-        if names and (body := self._encoder.body_if_plain(document)):
-            id_, values = self._stored_id(document[self._key], place), [*map(document.get, names)]
+        if id_and_values and (body := self._encoder.body_if_plain(document)):
+            try:
+                id_, *values = id_and_values(document)
+            except KeyError:
+                id_, values = document[self._key], []
+            if not (self._has_text_ids and type(id_) is str):
+                id_ = self._stored_id(id_, place)
             route = document.get(self._encoder.route_field)
-            route = None if route is None else text_of(route)
-            return Row(id_, place, body, route, None if None in values else values)
+            return Row(id_, place, body, None if route is None else text_of(route), values)
         try:
             update = self._encoder.add(document)
             if update.is_atomic and (problem := why_not_data(document, self._key)):

@@ -4,6 +4,7 @@ import contextlib
 import re
 from datetime import datetime
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
 
 from solrroute._model.schema import Schema
@@ -33,7 +34,7 @@ class Dates:
     def unknown_dates(self, documents: list[Document]) -> set[str]:
         """The names that the schema lacks and whose values look like dates."""
         is_plain, names = self._others.issuperset, set[str]()
-        for document in (each for each in documents if not is_plain(each)):
+        for document in filterfalse(is_plain, documents):
             for name in document.keys() - self._others:
                 first = next(iter(as_list(document[name])), None)
                 if isinstance(first, dict):

@@ -45,24 +45,30 @@ def check_fields(
     """Solr answers these with nothing, and with no error."""
     if not schema:
         return
-    refuse_long_lists(queries, schema)
-    for name in (name for query in queries for name in fields_in(query)):
-        if (field := schema.field(name)) and not (field.has("indexed") or field.has("docValues")):
-            raise ConfigurationError(
-                f"{name!r} cannot be searched: it is not indexed, and has no docValues."
-            )
-    for name, value in (each for query in queries for each in values_in(query)):
-        if (field := schema.field(name)) and field.kind == "bool" and as_boolean(value) is None:
-            raise ConfigurationError(f"{name!r} holds booleans, and Solr would misread {value!r}.")
-    for name, by_age in (each for query in queries for each in parts_of_kind(query, "boosted")):
-        if (field := schema.field(name)) and field.kind not in (("date",) if by_age else _NUMBERS):
-            raise ConfigurationError(
-                f"boost_by takes a number, or a date with half_life=. {name!r} is "
-                f"{field.properties['type']}."
-            )
+    for query in queries:
+        _check_query(schema, query)
     for name in counted_fields(facets) if facets else ():
         if (field := schema.field(name)) and not field.can_be_counted:
             raise ConfigurationError(
                 f"Solr cannot count the values of {name!r}, which has no docValues. "
                 "Copy it to a string field, and count that."
+            )
+
+
+def _check_query(schema: Schema, query: Query) -> None:
+    if has(query, "long list"):
+        refuse_long_lists([query], schema)
+    for name in fields_in(query):
+        if (field := schema.field(name)) and not (field.has("indexed") or field.has("docValues")):
+            raise ConfigurationError(
+                f"{name!r} cannot be searched: it is not indexed, and has no docValues."
+            )
+    for name, value in values_in(query):
+        if (field := schema.field(name)) and field.kind == "bool" and as_boolean(value) is None:
+            raise ConfigurationError(f"{name!r} holds booleans, and Solr would misread {value!r}.")
+    for name, by_age in parts_of_kind(query, "boosted"):
+        if (field := schema.field(name)) and field.kind not in (("date",) if by_age else _NUMBERS):
+            raise ConfigurationError(
+                f"boost_by takes a number, or a date with half_life=. {name!r} is "
+                f"{field.properties['type']}."
             )

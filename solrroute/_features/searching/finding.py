@@ -192,7 +192,8 @@ def find(
 
     if fused_parts(query):  # or else its scale would differ from page to page
         search = on_the_same_replicas(context, search, added)
-    filters = yield from each_with_overall_nearest(context, search, filters)
+    if filters:
+        filters = yield from each_with_overall_nearest(context, search, filters)
     text = yield from text_of_any_query(context, search, query, filters)
     suggested = (
         (yield from suggestion(context, search, query, filters, schema)) if suggest else None

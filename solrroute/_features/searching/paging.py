@@ -6,6 +6,7 @@ import textwrap
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 from solrroute._engine.operation import Context, Operation
@@ -231,9 +232,10 @@ def _documents_in(response: Mapping[str, Any]) -> dict[str, Any]:
 
 def _replicas_of(answer: Attempt) -> str:
     shards = answer.response.get("shards.info", {}).values()
-    cores = [str(each.get("shardAddress")).rstrip("/").rpartition("/")[2] for each in shards]
-    return "".join(sorted(map(_tag, cores or [answer.core or ""])))
+    addresses = [str(each.get("shardAddress")) for each in shards]
+    return "".join(sorted(map(_tag, addresses or [answer.core or ""])))
 
 
-def _tag(core: str) -> str:
-    return checksum(core)[:_TAG_LENGTH]
+@lru_cache(4096)
+def _tag(core_or_url: str) -> str:
+    return checksum(core_or_url.rstrip("/").rpartition("/")[2])[:_TAG_LENGTH]
