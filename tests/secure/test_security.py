@@ -92,6 +92,7 @@ def test_a_frozen_node_is_escaped_during_the_handshake_too(sandbox):
             victim.thaw()
 
 
+@pytest.mark.long
 def test_a_rebuild_does_not_open_a_closed_collection(sandbox):
     def set_rules(*rules):
         security["authorization"] = {

@@ -89,7 +89,7 @@ def test_a_call_happens_once_when_replies_are_lost_and_its_result_can_be_used(
     assert f"{name}_1" not in admin.run("LIST")["collections"]
 
 
-@pytest.mark.one_version
+@pytest.mark.long
 def test_a_rebuild_under_writes_and_a_killed_node_loses_nothing(
     solr_cloud, admin, name, config_with, connect
 ):

@@ -326,6 +326,7 @@ class Weighed:
 
 
 @side_by_side
+@pytest.mark.long
 def test_a_change_of_type_is_rebuilt_once_and_keeps_the_synonyms(cloud):
     name, admin, solr = cloud.name, cloud.admin, cloud.create()
     admin.create_collection(f"{name}_twin", configset=name)

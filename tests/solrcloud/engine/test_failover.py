@@ -39,7 +39,7 @@ def has_replaced(solr, name, victim):
     "fault",
     [
         "kill",
-        pytest.param("freeze", marks=pytest.mark.one_version),
+        pytest.param("freeze", marks=pytest.mark.long),
         pytest.param("stop", marks=pytest.mark.long),
     ],
 )
