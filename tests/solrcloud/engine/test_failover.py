@@ -8,6 +8,7 @@ import solrroute
 from solrroute import events
 from solrroute.sandbox.traffic import Traffic
 from tests.support import Recorder, eventually
+from tests.support.placement import spread
 from tests.support.proxy import Proxy
 
 COUNTERS = [f"counter{number}" for number in range(9)]
@@ -82,16 +83,15 @@ def test_losing_the_leaders_node_fails_no_call_and_loses_no_write(
 
 
 @pytest.mark.one_version
-def test_steering_uses_advertised_names_behind_rewritten_urls(
-    solr_cloud, solr_collection, solr, connect
-):
+def test_steering_uses_advertised_names_behind_rewritten_urls(solr_cloud, solr_admin, connect):
     """The node is cut off from this client alone. A frozen one would soon leave the cluster."""
-    seed(solr)
+    spread(solr_cloud, "steered", 3, 2)
+    seed(connect("steered"))
     avoided = solr_cloud.nodes[1]
     with Proxy(avoided.port) as one, Proxy(solr_cloud.nodes[2].port) as two:
         ports = zip(solr_cloud.nodes[1:], (one.port, two.port), strict=True)
         rewritten = connect(
-            solr_collection, rewrite_url={n.url: f"http://127.0.0.1:{p}/solr" for n, p in ports}
+            "steered", rewrite_url={n.url: f"http://127.0.0.1:{p}/solr" for n, p in ports}
         )
         one.partition()
         eventually(lambda: full_search(rewritten) or avoided.url in rewritten.stats().benched)
@@ -100,7 +100,9 @@ def test_steering_uses_advertised_names_behind_rewritten_urls(
             results = rewritten.search("kind_s:seed", **params)
             asked = [each["shardAddress"] for each in results.raw_response["shards.info"].values()]
             assert results.hits == SEEDS
-            assert len(asked) == 3 and not any(each.startswith(avoided.url) for each in asked)
+            assert len(asked) == 3
+            on_avoided = [each for each in asked if each.startswith(avoided.url)]
+            assert on_avoided == [], (preference, rewritten.stats().benched, results.raw_response)
         assert avoided.node_name in rewritten.cluster.state.live_nodes
 
 
