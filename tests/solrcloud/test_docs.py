@@ -23,6 +23,9 @@ RELEASES = ("71259c1", "e8ff0d9")
 def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
     def run(name, text):
         code = "\n".join(EXAMPLE.findall(text))
+        for configset in solr_admin.configsets():  # another release's page may have left it
+            if f'upload_configset("{configset}"' in code:
+                solr_admin.delete_configset(configset)
         if "etcd://" in code:
             etcd = request.getfixturevalue("etcd_cluster").url
             code = code.replace("etcd://e1:2379,e2:2379/services", etcd)
@@ -36,16 +39,7 @@ def run_examples(solr_cloud, solr_collection, solr_client, solr_admin, request):
             if defined.startswith("test_"):
                 example_test(solr_cloud, solr_client)
 
-    collections = set(solr_cloud.admin("LIST")["collections"])
-    configsets = set(solr_admin.configsets())
-    yield run
-    # The examples name their own, and another page or release may use the same names.
-    for alias in solr_cloud.admin("LISTALIASES")["aliases"]:
-        solr_admin.delete_alias(alias)
-    for name in set(solr_cloud.admin("LIST")["collections"]) - collections:
-        solr_cloud.delete_collection(name)
-    for name in set(solr_admin.configsets()) - configsets:
-        solr_admin.delete_configset(name)
+    return run
 
 
 @pytest.mark.one_version
