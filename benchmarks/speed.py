@@ -23,7 +23,7 @@ from benchmarks.common import (
     spread,
     start_solrj,
 )
-from benchmarks.workload import WORDS, documents
+from benchmarks.workload import WORDS, documents, stub
 from solrroute import query
 from solrroute.sandbox import Sandbox
 
@@ -136,6 +136,8 @@ def bulk_load(sandbox, count, rounds, variants, layouts):
 
 
 def indexer_cpu(sandbox, count, rounds):
+    """The stub keeps up, as a large cluster would. Real nodes here take the client's cores."""
+
     def least():
         """No checks, no order, no outcomes and no sending."""
         for at in range(0, count, 1000):
@@ -144,15 +146,26 @@ def indexer_cpu(sandbox, count, rounds):
                 by_shard[collection.shard_for(document["id"]).name].append(document)
             list(map(orjson.dumps, by_shard.values()))
 
+    def load(solr, source):
+        assert solr.index(source).indexed == count
+
     sandbox.create_collection("cpu", shards=3, replicas=1)
     docs = [orjson.loads(orjson.dumps(each)) for each in documents(count)]  # sharing no values
     books = [Book(**each) for each in docs]
-    with solrroute.connect(sandbox.source, "cpu") as solr:
-        collection = solr.cluster.collection("cpu")
+    with (
+        stub() as url,
+        solrroute.connect(sandbox.source, "cpu", rewrite_url=lambda _: url) as stubbed,
+        solrroute.connect(sandbox.source, "cpu") as real,
+    ):
+        collection = real.cluster.collection("cpu")
+        unfit = stubbed.index([{"id": "1", "year_i": 0.5}], on_outcome=lambda _: None)
+        assert unfit.failed, "the schema's checks are off"
         work = {
             "Hashing, and encoding by the batch": least,
-            "solrroute, of dicts": lambda: solr.index(docs),
-            "solrroute, of dataclasses": lambda: solr.index(books),
+            "A list of dicts, to the stub": lambda: load(stubbed, docs),
+            "An iterator of dicts, to the stub": lambda: load(stubbed, iter(docs)),
+            "A list of dataclasses, to the stub": lambda: load(stubbed, books),
+            "A list of dicts, to real nodes": lambda: load(real, docs),
         }
         costs = {name: [] for name in work}
         for _, (name, action) in itertools.product(range(rounds), work.items()):

@@ -24,6 +24,18 @@ _TEMPLATES = [
     }
     for _ in range(5000)
 ]
+_VERSION = 1_812_345_678_901_234_567
+_KINDS = {"s": "StrField", "t": "TextField", "i": "IntPointField"}
+_SCHEMA = {
+    "uniqueKey": "id",
+    "fieldTypes": [{"name": name, "class": f"solr.{kind}"} for name, kind in _KINDS.items()],
+    "fields": [{"name": "id", "type": "s"}],
+    "dynamicFields": [
+        *({"name": f"*_{name}", "type": name} for name in _KINDS),
+        {"name": "*_ss", "type": "s", "multiValued": True},
+    ],
+    "copyFields": [],
+}
 
 
 def documents(count):
@@ -39,13 +51,21 @@ def stub(delay=0):
         yield f"http://127.0.0.1:{int(process.stdout.readline())}/solr"
 
 
+def _answer(head, body):
+    """The schema and the receipts, which it costs the client something to read and to apply."""
+    if b"versions=true" in head:
+        ids = [document["id"] for document in orjson.loads(body)]
+        return {"adds": [each for id_ in ids for each in (id_, _VERSION)]}
+    return {"schema": _SCHEMA, **_SCHEMA} if b"showDefaults" in head else {}
+
+
 async def _serve_until_input_closes(delay):
     async def accept_everything(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
                 length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0]
-                await reader.readexactly(int(length or 0))
-                body = orjson.dumps({**reply, "seen": next(numbers)})
+                asked = await reader.readexactly(int(length or 0))
+                body = orjson.dumps({**reply, **_answer(head, asked), "seen": next(numbers)})
                 if delay and (b"/update" in head or b"rows=10" in head):
                     await asyncio.sleep(delay)
                 writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))

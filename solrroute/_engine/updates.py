@@ -8,6 +8,8 @@ from enum import Enum, IntEnum, auto
 from operator import attrgetter
 from typing import Any
 
+import msgspec
+
 from solrroute._model.collection import Collection, Shard, places_by_owner
 from solrroute._model.hashing import HashRange, hash_whole
 from solrroute.errors import SolrRouteError
@@ -24,6 +26,8 @@ class UpdateStatus(IntEnum):
 
 
 _TUPLES = {UpdateStatus.ACKNOWLEDGED: "acknowledged", UpdateStatus.UNKNOWN: "unknown"}
+
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class Unplaced(Enum):
@@ -64,22 +68,57 @@ class Update:
         return copy
 
 
+@dataclass(slots=True)
+class Share:
+    """Those of a run of whole documents that belong to one shard.
+
+    Attributes:
+        places: Where they are in `run_ids` and `run_tokens`, which few ever need.
+        keys: Their ids as Solr spells them.
+        json: Their bodies, or else one item that has them all with commas between.
+    """
+
+    places: Sequence[int]
+    keys: Sequence[str]
+    json: Sequence[bytes]
+    run_ids: Sequence[Any]
+    run_tokens: Sequence[Any] = ()
+
+    @property
+    def size(self) -> int:
+        """The bytes of their bodies, without commas."""
+        return sum(map(len, self.json)) - (len(self.keys) - len(self.json))
+
+    def bodies(self) -> Sequence[bytes]:
+        if len(self.json) < len(self.keys):
+            self.json = list(map(bytes, _split_array(b"[%b]" % self.json[0])))
+        return self.json
+
+    def part(self, start: int, stop: int) -> "Share":
+        if stop - start == len(self.keys):
+            return self
+        at = slice(start, stop)
+        return replace(self, places=self.places[at], keys=self.keys[at], json=self.bodies()[at])
+
+    def updates(self) -> Iterator[Update]:
+        for at, key, body in zip(self.places, self.keys, self.bodies(), strict=True):
+            yield Update(self.run_ids[at], key, body, token=self.run_tokens[at])
+
+
 class PlainAdds(Sequence[Update]):
     """Whole documents with distinct ids, which tell their shards. Most updates are such.
 
-    While nothing goes wrong they share their fate, so they are kept in columns, and `alike` gives
+    While nothing goes wrong they share their fate, so they are kept as they came, and `alike` gives
     one update that stands for all. They become objects only once somebody looks at one.
     """
 
     def __init__(self) -> None:
-        self.ids: list[Any] = []
-        self.keys: list[str] = []
-        self.bodies: list[bytes] = []
-        self.tokens: list[Any] = []
+        self.shares: list[Share] = []
         self.as_one = Update(None, "any", b"")
+        self._count = 0
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return self._count
 
     def __iter__(self) -> Iterator[Update]:
         return iter(self._objects())
@@ -93,26 +132,17 @@ class PlainAdds(Sequence[Update]):
     def is_taken_apart(self) -> bool:
         return "objects" in vars(self)
 
-    def pick(self, places: Sequence[int]) -> "PlainAdds":
-        picked = PlainAdds()
-        for own, theirs in zip(self._columns(), picked._columns(), strict=True):
-            theirs += [own[at] for at in places]
-        return picked
-
-    def extend(self, more: "PlainAdds") -> None:
+    def add(self, share: Share) -> None:
         """Only before they are looked at or sent."""
-        for own, theirs in zip(self._columns(), more._columns(), strict=True):
-            own += theirs
-
-    def _columns(self) -> tuple[list[Any], ...]:
-        return self.ids, self.keys, self.bodies, self.tokens
+        self.shares.append(share)
+        self._count += len(share.keys)
 
     def _objects(self) -> list[Update]:
         if not self.is_taken_apart:
-            objects = list(map(Update, self.ids, self.keys, self.bodies))
+            objects = [update for share in self.shares for update in share.updates()]
             fate = self.as_one
-            for update, token in zip(objects, self.tokens, strict=True):
-                update.token, update.repeatable = token, fate.repeatable
+            for update in objects:
+                update.repeatable = fate.repeatable
                 update.status, update.reason = fate.status, fate.reason
             vars(self).setdefault("objects", objects)  # another thread may have been quicker
         found: list[Update] = vars(self)["objects"]
@@ -174,7 +204,7 @@ def _key_within(hashes: HashRange) -> str:
 def body_of(updates: Sequence[Update]) -> bytes:
     """Solr's JSON for the updates. Its keys may repeat, and it runs them in order."""
     if type(updates) is PlainAdds:
-        return _as_array(updates.bodies.copy())
+        return _as_array([*itertools.chain(*(share.json for share in updates.shares))])
     runs = [
         (is_delete, _as_array([update.body for update in run]))
         for is_delete, run in itertools.groupby(updates, attrgetter("is_delete"))

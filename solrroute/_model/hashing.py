@@ -66,7 +66,8 @@ def hash_key(key: str) -> int:
 
 
 def hash_keys(keys: Sequence[str]) -> Iterable[int]:
-    return map(hash_key, keys) if "!" in "".join(keys) else map(mmh3.hash, map(str.encode, keys))
+    # Encoding also refuses a lone surrogate, before mmh3 sees it.
+    return map(hash_key if b"!" in "".join(keys).encode() else mmh3.hash, keys)
 
 
 def key_range(key: str) -> HashRange:

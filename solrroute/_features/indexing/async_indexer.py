@@ -1,10 +1,10 @@
 """The asyncio bulk indexer."""
 
 import asyncio
-from collections.abc import AsyncIterable, Callable, Coroutine
+from collections.abc import AsyncIterable, Callable, Coroutine, Sequence
 from typing import Any, Self
 
-from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone
+from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone, is_at_hand, runs_of
 from solrroute._features.indexing.frames import as_stream, is_table
 from solrroute._features.indexing.report import Delete, Report
 from solrroute._model.values import AnyDocument
@@ -92,6 +92,16 @@ class AsyncIndexer(IndexerBase[AsyncAlarm]):
         """
         await self._end(None)
 
+    async def _add_list(self, documents: Sequence[Any]) -> None:
+        for run in runs_of(documents):
+            if self._bulk.offer_run(run):
+                await asyncio.sleep(0)
+                await self._wait_until(self._bulk.has_room)
+                self._bulk.check()
+            else:
+                for document in run:
+                    await self.add(document)
+
     async def _prepare(self) -> None:
         """Tasks take turns, so that none overtakes one that called `add` before it."""
         self._preparing += 1
@@ -127,6 +137,8 @@ async def index_all(indexer: AsyncIndexer, documents: Any) -> Report:
         if isinstance(documents, AsyncIterable):
             async for document in documents:
                 await indexer.add(document)
+        elif is_at_hand(documents):
+            await indexer._add_list(documents)
         else:
             if is_table(documents):
                 await indexer._prepare()

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -20,6 +20,7 @@ from solrroute._features.writing.commits import commit_written
 from solrroute._features.writing.confining import confine
 from solrroute._features.writing.encoding import Encoder
 from solrroute._features.writing.operations import UpdateRequests, encoder_for
+from solrroute._features.writing.plain_documents import DOCUMENTS_BEFORE_A_LAYOUT
 from solrroute._model.state import Snapshot
 from solrroute._net.clock import Alarm, AsyncAlarm
 from solrroute._net.streams import Signal
@@ -31,11 +32,28 @@ Run = Callable[[str, Operation[Any]], Any]  # a client's way to carry out an ope
 WhenDone = Callable[[BaseException | None], None]  # gets what the work raised, or None
 
 _LONGEST_WAIT = 3600.0
+_RUN_LENGTH = 1000
 
 _log = logging.getLogger("solrroute")
 
 # Set for a coordinator, with its thread. The tasks that its callbacks start inherit it.
 _coordinating: "ContextVar[tuple[Bulk, int] | None]" = ContextVar("coordinating", default=None)
+
+
+def is_at_hand(documents: object) -> bool:
+    """Whether they can be taken a run at a time, which costs half as much.
+
+    An iterator's cannot: it may reuse a dictionary, or keep the rest of a run waiting.
+    """
+    return type(documents) in (list, tuple)
+
+
+def runs_of(documents: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """The first is short, as the encoder takes no run before it has met some documents."""
+    at = 0
+    while run := documents[at : at + (_RUN_LENGTH if at else DOCUMENTS_BEFORE_A_LAYOUT)]:
+        yield run
+        at += len(run)
 
 
 class IndexerBase(Generic[A]):
@@ -138,6 +156,12 @@ class Bulk:
         except SolrRouteError as error:
             self.reporting(error)
             raise
+
+    def offer_run(self, documents: Sequence[Any]) -> bool:
+        """Takes all or none, and returns which. Preparing is left to adding them one by one."""
+        if self.must_prepare():
+            return False
+        return self.pipeline.offer_run(self.encoder, documents, self.target.state)
 
     def is_callback(self) -> bool:
         return _coordinating.get() == (self, threading.get_ident())

@@ -5,13 +5,13 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, Self
 
 from solrroute._engine.operation import Operation
-from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone
+from solrroute._features.indexing.bulk import Bulk, IndexerBase, Run, WhenDone, is_at_hand, runs_of
 from solrroute._features.indexing.frames import as_stream, is_table
 from solrroute._features.indexing.report import Delete, Report
 from solrroute._model.values import AnyDocument
@@ -121,6 +121,15 @@ class Indexer(IndexerBase[Alarm]):
                 self._wait_until(bulk.has_room)
                 bulk.check()
 
+    def _add_list(self, documents: Sequence[Any]) -> None:
+        bulk = self._bulk
+        for run in runs_of(documents):
+            if bulk.offer_run(run):
+                self._wait_until(bulk.has_room)
+                bulk.check()
+            else:
+                self._add_each(run)
+
     def _prepare(self) -> None:
         if self._bulk.must_flush_first():
             self._wait_until(self._bulk.begin_flush())
@@ -155,7 +164,10 @@ def index_all(indexer: Indexer, documents: Any) -> Report:
     with indexer:
         if is_table(documents):
             indexer._prepare()
-        indexer._add_each(as_stream(documents, indexer._bulk.destination))
+        if is_at_hand(documents):
+            indexer._add_list(documents)
+        else:
+            indexer._add_each(as_stream(documents, indexer._bulk.destination))
     return indexer.report
 
 

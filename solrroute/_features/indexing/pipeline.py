@@ -15,16 +15,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
-from itertools import repeat, starmap
+from itertools import groupby, repeat, starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from solrroute._engine.machine import Call
 from solrroute._engine.request import HandlerRequest
 from solrroute._engine.tasks.core_reads import WithCurrentState
-from solrroute._engine.updates import PlainAdds, Update, UpdateStatus
+from solrroute._engine.updates import Update, UpdateStatus
 from solrroute._features.indexing.outcomes import Outcomes
 from solrroute._features.indexing.pace import Pace
+from solrroute._features.indexing.plain_runs import PlainRun, run_of_bodies, run_of_documents
 from solrroute._features.indexing.report import Delete, IndexOptions
 from solrroute._features.indexing.shard_queues import PendingBatch, Position, ShardQueues
 from solrroute._features.writing.batches import Batch, ServerErrorCounts
@@ -57,6 +58,9 @@ class Sending(NamedTuple):
 
 # An id, a body and a token. Unlike an object, it costs the garbage collector next to nothing.
 _PlainAdd = tuple[Any, bytes, Any]
+_Entry = _PlainAdd | PlainRun | Update
+
+_is_run = PlainRun.__instancecheck__
 
 
 class Pipeline:
@@ -89,7 +93,7 @@ class Pipeline:
         self._pace = Pace(options)
         self._queues = ShardQueues(options, self._pace)
         self._new_batch = partial(Batch, name, query, server_errors=ServerErrorCounts())
-        self._intake: deque[_PlainAdd | Update | Flush] = deque()
+        self._intake: deque[_Entry | Flush] = deque()
         self._returned: deque[tuple[Call, BaseException | None]] = deque()
         self._calls: dict[Call, PendingBatch] = {}
         self._position = Position()
@@ -125,15 +129,30 @@ class Pipeline:
             entry.token = token
         else:
             entry = item[encoder.unique_key], body, token
-        self._held += 1
-        self._held_bytes += len(body)
+        return self._enter(entry, 1, len(body))
+
+    def offer_run(self, encoder: Encoder, items: Sequence[Any], state: Snapshot) -> bool:
+        """Takes all or none, and returns which. It takes only plain documents."""
+        if type(items[0]) is not dict and (writer := writer_for(kind := type(items[0]))):
+            with contextlib.suppress(ValueError):
+                items = [writer(item) if type(item) is kind else item for item in items]
+        collection = self._collection(state)
+        ids = collection and encoder.ids_if_plain(items)
+        if not (collection and ids and (run := run_of_documents(collection, ids, items))):
+            return False
+        self._enter(run, len(items), sum(share.size for _, share in run.shares))
+        return True
+
+    def _enter(self, entry: _Entry, count: int, size: int) -> bool:
+        self._held += count
+        self._held_bytes += size
         self._intake.append(entry)
         if self._is_shut or self.error:
             self._take_back_if_late(entry)
         self._wake_coordinator()
         return self.must_wait()
 
-    def _take_back_if_late(self, entry: _PlainAdd | Update) -> None:
+    def _take_back_if_late(self, entry: _Entry) -> None:
         is_callback = self._is_callback()
         # A callback may add to the very end. After a stop, adding each failure would never end.
         if not (self.is_over or self.error if is_callback else self._is_shut):
@@ -188,7 +207,9 @@ class Pipeline:
             call, raised = self._returned.popleft()
             self._adjust_pace(call, now)
             self._settle(call, raised)
-        self._take_in(self._collection(state), now)
+        if collection := self._collection(state):
+            self._most_updates, self._most_bytes = self._limits(len(collection.active_shards))
+        self._take_in(collection, now)
         self._queues.seal_due(math.inf if is_shut else now)
         if self.must_wait():
             self._queues.seal_idle()
@@ -228,7 +249,6 @@ class Pipeline:
         collections = state.resolve(self._name)
         if collections is None or self._name in state.routed_aliases:
             return None
-        self._most_updates, self._most_bytes = self._limits(len(collections[0].active_shards))
         return collections[0]
 
     def _limits(self, shards: int) -> tuple[int, int]:
@@ -243,9 +263,22 @@ class Pipeline:
         entries: list[Any] = []
         with contextlib.suppress(IndexError):  # a caller may take one back
             entries.extend(starmap(self._intake.popleft, repeat((), len(self._intake))))
-        if set(map(type, entries)) == {tuple}:
-            self._place_plain(entries, collection, now)
-            return
+        for are_runs, group in groupby(entries, _is_run):
+            if not are_runs:
+                self._place_singles(list(group), collection, now)
+                continue
+            for run in group:
+                first = self._position.count + 1
+                self._place_run(run, range(first, first + len(run.keys)), collection, now)
+
+    def _place_singles(self, entries: list[Any], collection: Collection | None, now: float) -> None:
+        if collection and set(map(type, entries)) == {tuple}:
+            ids, bodies = (list(map(itemgetter(column), entries)) for column in (0, 1))
+            if plain_run := run_of_bodies(collection, ids, bodies):
+                numbered = enumerate(entries, self._position.count + 1)
+                tokens = [number if each[2] is None else each[2] for number, each in numbered]
+                self._place_run(plain_run, tokens, collection, now)
+                return
         run: list[Update] = []
         for entry in entries:
             if isinstance(entry, Flush):
@@ -266,18 +299,14 @@ class Pipeline:
                 run, self._position = [], Position(count, entry.token)
         self._place(run, collection, now)
 
-    def _place_plain(
-        self, entries: list[_PlainAdd], collection: Collection | None, now: float
+    def _place_run(
+        self, run: PlainRun, tokens: Sequence[Any], collection: Collection | None, now: float
     ) -> None:
-        adds = PlainAdds()
-        adds.ids, adds.bodies, tokens = (list(map(itemgetter(n), entries)) for n in range(3))
-        numbered = enumerate(tokens, self._position.count + 1)
-        adds.tokens = [number if token is None else token for number, token in numbered]
-        adds.keys = [f"{id_}" for id_ in adds.ids]
-        if collection and self._queues.place_together(adds, collection, now, self._position):
-            self._position = Position(self._position.count + len(adds), adds.tokens[-1])
+        run.give_tokens(tokens)
+        if run.collection is collection and self._queues.place_run(run, now, self._position):
+            self._position = Position(self._position.count + len(tokens), tokens[-1])
         else:
-            self._place(list(adds), collection, now)
+            self._place(run.updates(), collection, now)
 
     def _place(self, run: list[Update], collection: Collection | None, now: float) -> None:
         if run:

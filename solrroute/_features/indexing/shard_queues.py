@@ -7,18 +7,18 @@ batches, and a sealed batch takes on no more, so none can wait in a circle.
 """
 
 import math
-from bisect import bisect_right
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, repeat
+from itertools import accumulate, chain, repeat, takewhile
 from operator import attrgetter
 from typing import Any
 
-from solrroute._engine.updates import PlainAdds, Unplaced, Update, destinations
+from solrroute._engine.updates import PlainAdds, Share, Unplaced, Update, destinations
 from solrroute._features.indexing.pace import Pace
+from solrroute._features.indexing.plain_runs import PlainRun
 from solrroute._features.indexing.report import IndexOptions
-from solrroute._model.collection import Collection, Shard, places_by_owner
+from solrroute._model.collection import Collection, Shard
 
 # Across all shards. Each costs the blocking client two threads.
 MAX_IN_FLIGHT = 32
@@ -58,6 +58,9 @@ class ShardQueues:
         self._in_flight: Counter[_QueueKey] = Counter()
         self._unfinished: set[PendingBatch] = set()
         self._latest_with_id: dict[str | None, PendingBatch] = {}
+        # While no id repeats, nobody asks which batch has one, and a set of them is much cheaper.
+        self._unlisted: dict[PendingBatch, list[Share]] = {}
+        self._unlisted_ids: set[str] = set()
 
     @property
     def oldest(self) -> PendingBatch | None:
@@ -74,6 +77,7 @@ class ShardQueues:
         self, updates: Sequence[Update], collection: Collection | None, now: float, after: Position
     ) -> None:
         """Add updates that follow one another."""
+        self._list_all_ids()
         open_, latest = self._open, self._latest_with_id
         most_bytes, most_updates = self._options.batch_bytes, self._pace.batch_size
         places = destinations(updates, collection) if collection else repeat(Unplaced.FORWARDED)
@@ -96,30 +100,26 @@ class ShardQueues:
             if len(batch.updates) >= most_updates:
                 self._seal(batch)
 
-    def place_together(
-        self, adds: PlainAdds, collection: Collection, now: float, after: Position
-    ) -> bool:
-        """Do what `place` does, with no work for each document that a whole list can be given.
+    def place_run(self, run: PlainRun, now: float, after: Position) -> bool:
+        """Do what `place` does, a share at a time.
 
-        Returns False, and has done nothing, if any of them has to wait for another or has no shard.
+        Returns False, and has placed none, if any of them has to wait for an earlier update.
         """
-        keys = adds.keys
-        if len(set(keys)) < len(keys) or not self._latest_with_id.keys().isdisjoint(keys):
+        expected = len(self._unlisted_ids) + len(run.keys)
+        self._unlisted_ids.update(run.keys)
+        listed = self._latest_with_id.keys()
+        if len(self._unlisted_ids) < expected or (listed and not listed.isdisjoint(run.keys)):
+            self._list_all_ids()
             return False
-        if not (by_shard := places_by_owner(collection, keys)):
-            return False
-        for shard, places in by_shard:
-            # Each ends with a comma.
-            ends = [0, *accumulate([len(adds.bodies[at]) + 1 for at in places])]
+        for shard, share in run.shares:
             done = 0
-            while done < len(places):
-                batch, at = self._open.get(shard.name), places[done]
-                if not (batch and (count := self._room_in(batch, ends, done))):
-                    before = Position(after.count + at, adds.tokens[at - 1]) if at else after
-                    batch = self._begin(shard, collection, before, now)
-                    count = max(self._room_in(batch, ends, done), 1)
-                self._extend(batch, adds.pick(places[done : done + count]))
-                batch.size += ends[done + count] - ends[done] - count
+            while done < len(share.keys):
+                batch, at = self._open.get(shard.name), share.places[done]
+                if not (batch and (count := self._room_in(batch, share, done))):
+                    before = Position(after.count + at, share.run_tokens[at - 1]) if at else after
+                    batch = self._begin(shard, run.collection, before, now)
+                    count = max(self._room_in(batch, share, done), 1)
+                self._extend(batch, share.part(done, done + count))
                 done += count
         return True
 
@@ -156,24 +156,37 @@ class ShardQueues:
         if was_sent:
             self._in_flight[batch.shard] -= 1
         self._unfinished.remove(batch)
-        latest, updates = self._latest_with_id, batch.updates
-        keys = (
-            updates.keys if isinstance(updates, PlainAdds) else [u.root or u.key for u in updates]
-        )
-        for key in keys:
+        for share in self._unlisted.pop(batch, ()):
+            self._unlisted_ids.difference_update(share.keys)
+        latest = self._latest_with_id
+        for key in _ids_in(batch.updates) if latest else ():
             if latest.get(key) is batch:
                 del latest[key]
         batch.updates = []
 
-    def _room_in(self, batch: PendingBatch, ends: list[int], done: int) -> int:
-        """For how many more, if `ends` has the running total of their sizes."""
-        free = self._options.batch_bytes - batch.size - len(batch.updates)
-        fitting = bisect_right(ends, ends[done] + free, done) - 1 - done
-        return max(min(fitting, self._pace.batch_size - len(batch.updates)), 0)
+    def _list_all_ids(self) -> None:
+        for batch, shares in self._unlisted.items():
+            for share in shares:
+                self._latest_with_id.update(zip(share.keys, repeat(batch)))
+        self._unlisted.clear()
+        self._unlisted_ids.clear()
 
-    def _extend(self, batch: PendingBatch, adds: PlainAdds) -> None:
-        batch.updates.extend(adds)
-        self._latest_with_id.update(dict.fromkeys(adds.keys, batch))
+    def _room_in(self, batch: PendingBatch, share: Share, done: int) -> int:
+        """For how many of those after the first `done`. A comma follows each."""
+        count = max(min(len(share.keys) - done, self._pace.batch_size - len(batch.updates)), 0)
+        free = self._options.batch_bytes - batch.size - len(batch.updates)
+        if not done and share.size + len(share.keys) <= free:
+            return count
+        ends = accumulate(len(body) + 1 for body in share.bodies()[done : done + count])
+        return len(list(takewhile(lambda end: end <= free, ends)))
+
+    def _extend(self, batch: PendingBatch, share: Share) -> None:
+        if isinstance(batch.updates, PlainAdds):
+            batch.updates.add(share)
+        else:
+            batch.updates += share.updates()
+        batch.size += share.size
+        self._unlisted.setdefault(batch, []).append(share)
         if len(batch.updates) >= self._pace.batch_size:
             self._seal(batch)
 
@@ -198,3 +211,9 @@ class ShardQueues:
         if self._open.get(batch.shard) is batch:
             del self._open[batch.shard]
             self._sealed.setdefault(batch.shard, deque()).append(batch)
+
+
+def _ids_in(updates: list[Update] | PlainAdds) -> Iterable[str | None]:
+    if isinstance(updates, PlainAdds):
+        return chain.from_iterable(share.keys for share in updates.shares)
+    return [update.root or update.key for update in updates]

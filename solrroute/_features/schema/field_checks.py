@@ -45,8 +45,13 @@ class FieldChecks:
         """Whether any text passes, and a number of bits below which any whole number does."""
         if (check := self.check_for(name)) is _text:
             return True, 64
+        if check is _of_unknown_type:
+            return True, _BITS["int"]
         field = self._field(name)
-        return check is _of_unknown_type, _BITS.get(field.kind, 0) if field else 0
+        return False, _BITS.get(field.kind, 0) if field else 0
+
+    def is_left_to_a_guess(self, name: str) -> bool:
+        return bool(self.schema) and not self._field(name)
 
     def fitted(self, name: str, value: Any) -> Any:
         """What to send for a value in JSON's types, or a list of them. Raises `ValueError`."""

@@ -95,6 +95,7 @@ class Batch(Write):
             for update in alike(updates):
                 update.repeatable &= update.is_delete and not query.param("_version_")
         self._sent: Sequence[Update] = ()
+        self._encoded: tuple[Sequence[Update], bytes] = (), b""
         self._blame: UpdateStatus | None = None
         self._split: _SplitCheck | None = None
         self._needs_config = len(updates) > 1 and count_distinct(updates) < len(updates)
@@ -316,7 +317,9 @@ class Batch(Write):
         params = {**self.query.params, **own, "versions": "true", "echoParams": "all"}
         if self.repeatable and first.status is UpdateStatus.UNKNOWN:
             params["overwrite"] = "true"  # a second copy replaces the first, whatever the default
-        return HandlerRequest("POST", self.query.handler, params, body_of(self._sent), JSON_HEADERS)
+        if self._encoded[0] != self._sent:  # it is planned again once its leader has been checked
+            self._encoded = self._sent, body_of(self._sent)
+        return HandlerRequest("POST", self.query.handler, params, self._encoded[1], JSON_HEADERS)
 
     def _by_shard(self, collection: Collection, inputs: PlanInput) -> Plan:
         groups: dict[str | Unplaced, list[Update]] = {}

@@ -1,7 +1,7 @@
 """Turns documents and ids into updates: their JSON, route and safety to repeat."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,8 +60,12 @@ class Encoder:
     def __post_init__(self) -> None:
         is_rewritten = self.field_updates or self.boosted or self.custom
         key = None if is_rewritten else self.unique_key
-        self.body_if_plain = PlainDocuments(key, self.checks).body_of
         self.route_field = self.router.field or ("_route_" if self.router.is_implicit else "_root_")
+        self._plain = PlainDocuments(key, self.checks)
+        self.body_if_plain = self._plain.body_of
+
+    def ids_if_plain(self, documents: Sequence[Any]) -> list[Any] | None:
+        return self._plain.ids_of(documents, self.route_field)
 
     def plain_update(self, document: Mapping[Any, Any], body: bytes) -> Update:
         id_ = document[self.unique_key]

@@ -1,6 +1,7 @@
 """The indexer's accounting and ordering, against a Solr that applies updates in memory."""
 
 import asyncio
+import functools
 import itertools
 import random
 import threading
@@ -16,6 +17,9 @@ import solrroute
 import solrroute.aio
 from solrroute import Delete
 from solrroute._engine.updates import PlainAdds
+from solrroute._features.indexing import bulk
+from solrroute._features.indexing.pipeline import Pipeline
+from solrroute._features.writing import plain_documents
 from solrroute._net.http.messages import Failure, Reply
 from solrroute._net.threads import start_thread
 from tests.support import eventually
@@ -102,7 +106,33 @@ def index_async(solr, items, **options):
     return asyncio.run(main())
 
 
+def index_async_list(solr, items, **options):
+    async def main():
+        async with solrroute.aio.connect(solr.client.cluster, "books", unique_key="id") as client:
+            return await client.index(items, **options)
+
+    return asyncio.run(main())
+
+
+def in_short_runs(index):
+    """A list is otherwise taken in runs only after its first few hundred documents."""
+
+    @functools.wraps(index)
+    def patched(solr, items, **options):
+        with (
+            mock.patch.object(plain_documents, "DOCUMENTS_BEFORE_A_LAYOUT", 1),
+            mock.patch.multiple(bulk, DOCUMENTS_BEFORE_A_LAYOUT=1, _RUN_LENGTH=7),
+        ):
+            return index(solr, items, **options)
+
+    return pytest.param(patched, id=f"{index.__name__} in runs")
+
+
 both = pytest.mark.parametrize("index", [index_blocking, index_async])
+also_in_runs = pytest.mark.parametrize(
+    "index",
+    [index_blocking, index_async, in_short_runs(index_blocking), in_short_runs(index_async_list)],
+)
 kinds = st.sampled_from(
     [
         {},
@@ -335,7 +365,7 @@ def test_batches_grow_while_solr_is_quick_unless_the_caller_sets_their_size(inde
     assert largest_batch() > largest_batch(batch_size=1000) == 1000
 
 
-@both
+@also_in_runs
 @settings(max_examples=40)
 @given(st.lists(st.integers(0, 300), max_size=120), st.integers(1, 40), st.integers(0, 130))
 def test_plain_documents_keep_their_bounds_tokens_and_checkpoints(index, sizes, batch_size, bad):
@@ -357,7 +387,50 @@ def test_plain_documents_keep_their_bounds_tokens_and_checkpoints(index, sizes, 
     assert all(len(body) <= 1001 and len(commands_in(body)) <= batch_size for body in solr.bodies)
 
 
-def test_plain_documents_that_go_through_never_become_objects():
+@pytest.mark.parametrize("source", [iter, list])
+def test_plain_documents_that_go_through_never_become_objects(source):
     with MemorySolr() as solr, mock.patch.object(PlainAdds, "_objects") as taken_apart:
-        assert solr.client.index(documents(3000)).indexed == len(solr.applied) == 3000
+        assert solr.client.index(source(documents(3000))).indexed == len(solr.applied) == 3000
     assert not taken_apart.called
+
+
+@pytest.mark.parametrize("index", [index_blocking, index_async_list])
+def test_a_list_is_taken_in_runs_but_for_those_with_an_odd_document(index):
+    items = list(documents(5200))
+    items[2500] = {"id": "\ud800"}
+    with (
+        MemorySolr() as solr,
+        mock.patch.object(Pipeline, "offer", autospec=True, side_effect=Pipeline.offer) as singly,
+    ):
+        report = index(solr, items)
+    assert singly.call_count == 200 + 1000
+    assert (report.indexed, [each.token for each in report.failed]) == (5199, [2501])
+    assert sorted(solr.applied, key=id_of) == sorted(items[:2500] + items[2501:], key=id_of)
+
+
+@also_in_runs
+@settings(max_examples=30)
+@given(st.lists(st.integers(0, 60), max_size=90), st.integers(1, 12), st.integers())
+def test_plain_documents_with_one_id_stay_in_order(index, ids, batch_size, seed):
+    # Solr spells the number 7 and the text "7" alike.
+    items = [{"id": id_ if at % 2 else str(id_), "at": at} for at, id_ in enumerate(ids)]
+    with MemorySolr(seed) as solr:
+        assert index(solr, items, batch_size=batch_size, in_flight=4).indexed == len(items)
+
+    def key(document):
+        return str(document["id"])
+
+    assert sorted(solr.applied, key=key) == sorted(items, key=key)
+
+
+def test_a_list_is_held_back_like_any_source_and_large_documents_are_not_encoded_ahead():
+    items = [{"id": str(at), "text": "x" * (50_000 if at > 200 else 1)} for at in range(5000)]
+    with MemorySolr() as solr, solr.client.indexer(batch_bytes=100_000) as indexer:
+        solr.awake.clear()
+        feeder = start_thread("feeder", lambda: indexer._add_list(items))
+        eventually(lambda: indexer._bulk.pipeline.must_wait() and len(solr.bodies) == 4)
+        assert indexer._bulk.pipeline._held_bytes < 1_000_000
+        del items[1200:]
+        solr.awake.set()
+        feeder.join()
+    assert indexer.report.indexed == 1200

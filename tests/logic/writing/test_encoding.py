@@ -60,50 +60,50 @@ def sent(document, **how):
     return orjson.loads(encode(document, **how).body)
 
 
-@pytest.mark.parametrize(
-    ("value", "expected"),
-    [
-        (datetime(2020, 1, 2, 3, 4, 5), "2020-01-02T03:04:05Z"),
-        (datetime(2020, 1, 2, 3, 4, 5, 6000, UTC), "2020-01-02T03:04:05.006000Z"),
-        (datetime(2020, 1, 2, 3, tzinfo=timezone(timedelta(hours=9))), "2020-01-01T18:00:00Z"),
-        (date(987, 1, 2), "0987-01-02T00:00:00Z"),
-        (Decimal("0.10"), "0.10"),
-        (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
-        ({1}, [1]),
-        ((1, 2), [1, 2]),
-        (namedtuple("Pair", "x y")(1, 2), [1, 2]),
-        (Colour.RED, "red"),
-        ("null {x} 東京", "null {x} 東京"),
-        (lazystr("Fiction"), "Fiction"),
-        ([UserString("Fiction"), mark_safe("<b>")], ["Fiction", "<b>"]),
-        (SimpleLazyObject(lambda: "Fiction"), "Fiction"),
-        ({lazystr("set"): 1}, {"set": 1}),
-        ([b"ab", bytearray(b"ab"), memoryview(b"ab"), np.bytes_(b"ab")], ["ab"] * 4),
-        *[
-            (np.datetime64("2020-01-02", unit), "2020-01-02T00:00:00Z")
-            for unit in ("W", "D", "h", "m", "s", "ms", "us", "ns")
-        ],
-        (np.datetime64("0987", "Y"), "0987-01-01T00:00:00Z"),
-        (np.datetime64(10**18, "as"), "1970-01-01T00:00:01Z"),
-        (np.array(["1969-12-31T23:59:59.5"], "M8[ns]"), ["1969-12-31T23:59:59.500000Z"]),
-        (pd.Series(pd.to_datetime(["2020-01-02"])), ["2020-01-02T00:00:00Z"]),
-        (pd.Timestamp("2021-03-28T03:30", tz="Europe/Berlin"), "2021-03-28T01:30:00Z"),
-        ([np.float32(0.5), np.int8(1), np.True_, np.str_("ab")], [0.5, 1, True, "ab"]),
-        (np.ma.array([1, 2]), [1, 2]),
-        (array.array("i", [1, 2]), [1, 2]),
-        (Credentials.READ | Credentials.WRITE, 3),
-        ({"a": 1}.keys(), ["a"]),
-        ({"a": 1}.values(), [1]),
-        (deque([1]), [1]),
-        (range(2), [0, 1]),
-        (Rows(), ["a", "b"]),
-        (Filled(), ["a", "b"]),
-        (2**63, 2**63),
-        (False, False),
-        (0, 0),
-        ([{"id": "c", "at": date(2020, 1, 2)}], [{"id": "c", "at": "2020-01-02T00:00:00Z"}]),
+WRITTEN = [
+    (datetime(2020, 1, 2, 3, 4, 5), "2020-01-02T03:04:05Z"),
+    (datetime(2020, 1, 2, 3, 4, 5, 6000, UTC), "2020-01-02T03:04:05.006000Z"),
+    (datetime(2020, 1, 2, 3, tzinfo=timezone(timedelta(hours=9))), "2020-01-01T18:00:00Z"),
+    (date(987, 1, 2), "0987-01-02T00:00:00Z"),
+    (Decimal("0.10"), "0.10"),
+    (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+    ({1}, [1]),
+    ((1, 2), [1, 2]),
+    (namedtuple("Pair", "x y")(1, 2), [1, 2]),
+    (Colour.RED, "red"),
+    ("null {x} 東京", "null {x} 東京"),
+    (lazystr("Fiction"), "Fiction"),
+    ([UserString("Fiction"), mark_safe("<b>")], ["Fiction", "<b>"]),
+    (SimpleLazyObject(lambda: "Fiction"), "Fiction"),
+    ({lazystr("set"): 1}, {"set": 1}),
+    ([b"ab", bytearray(b"ab"), memoryview(b"ab"), np.bytes_(b"ab")], ["ab"] * 4),
+    *[
+        (np.datetime64("2020-01-02", unit), "2020-01-02T00:00:00Z")
+        for unit in ("W", "D", "h", "m", "s", "ms", "us", "ns")
     ],
-)
+    (np.datetime64("0987", "Y"), "0987-01-01T00:00:00Z"),
+    (np.datetime64(10**18, "as"), "1970-01-01T00:00:01Z"),
+    (np.array(["1969-12-31T23:59:59.5"], "M8[ns]"), ["1969-12-31T23:59:59.500000Z"]),
+    (pd.Series(pd.to_datetime(["2020-01-02"])), ["2020-01-02T00:00:00Z"]),
+    (pd.Timestamp("2021-03-28T03:30", tz="Europe/Berlin"), "2021-03-28T01:30:00Z"),
+    ([np.float32(0.5), np.int8(1), np.True_, np.str_("ab")], [0.5, 1, True, "ab"]),
+    (np.ma.array([1, 2]), [1, 2]),
+    (array.array("i", [1, 2]), [1, 2]),
+    (Credentials.READ | Credentials.WRITE, 3),
+    ({"a": 1}.keys(), ["a"]),
+    ({"a": 1}.values(), [1]),
+    (deque([1]), [1]),
+    (range(2), [0, 1]),
+    (Rows(), ["a", "b"]),
+    (Filled(), ["a", "b"]),
+    (2**63, 2**63),
+    (False, False),
+    (0, 0),
+    ([{"id": "c", "at": date(2020, 1, 2)}], [{"id": "c", "at": "2020-01-02T00:00:00Z"}]),
+]
+
+
+@pytest.mark.parametrize(("value", "expected"), WRITTEN)
 @pytest.mark.parametrize("mapping", [dict, OrderedDict])
 def test_values_encode_as_people_write_them(value, expected, mapping):
     assert sent(mapping(id="1", f=value)) == {"id": "1", "f": expected}
@@ -150,44 +150,43 @@ def cycle():
     return value
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        float("nan"),
-        [float("inf")],
-        {"set": float("nan")},
-        Decimal("NaN"),
-        object(),
-        2**70,
-        "\ud800",
-        b"\xff",
-        {1: 2},
-        cycle(),
-        np.datetime64("NaT", "ns"),
-        np.array(["2020", "NaT"], "M8[D]"),
-        np.datetime64("12020-01-01"),
-        np.timedelta64(1, "ns"),
-        np.float32("nan"),
-        np.zeros(1, "i4,i4"),
-        np.ma.array([1, 2], mask=[0, 1]),
-        np.ma.masked,
-        pd.NaT,
-        pd.NA,
-        pd.DataFrame({"a": [1]}),
-        datetime.min.replace(tzinfo=timezone(timedelta(hours=1))),
-        time(1),
-        timedelta(1),
-        Path("a"),
-        ipaddress.ip_network("10.0.0.0/30"),
-        io.StringIO("a"),
-        dataclasses.make_dataclass("Point", ["x"])(1),
-        lazy(lambda: b"ab", bytes)(),
-        Iterates(),
-        Phrase(),
-        Colour,
-    ],
-    ids=lambda value: type(value).__name__,
-)
+BAD = [
+    float("nan"),
+    [float("inf")],
+    {"set": float("nan")},
+    Decimal("NaN"),
+    object(),
+    2**70,
+    "\ud800",
+    b"\xff",
+    {1: 2},
+    cycle(),
+    np.datetime64("NaT", "ns"),
+    np.array(["2020", "NaT"], "M8[D]"),
+    np.datetime64("12020-01-01"),
+    np.timedelta64(1, "ns"),
+    np.float32("nan"),
+    np.zeros(1, "i4,i4"),
+    np.ma.array([1, 2], mask=[0, 1]),
+    np.ma.masked,
+    pd.NaT,
+    pd.NA,
+    pd.DataFrame({"a": [1]}),
+    datetime.min.replace(tzinfo=timezone(timedelta(hours=1))),
+    time(1),
+    timedelta(1),
+    Path("a"),
+    ipaddress.ip_network("10.0.0.0/30"),
+    io.StringIO("a"),
+    dataclasses.make_dataclass("Point", ["x"])(1),
+    lazy(lambda: b"ab", bytes)(),
+    Iterates(),
+    Phrase(),
+    Colour,
+]
+
+
+@pytest.mark.parametrize("value", BAD, ids=lambda value: type(value).__name__)
 def test_a_bad_value_is_named_by_id_and_field(value):
     with pytest.raises((TypeError, ValueError), match="field 'price' of document 'doc-7'"):
         encode({"id": "doc-7", "fine": 1, "price": value})
