@@ -21,10 +21,10 @@ def await_state(context: Context) -> Operation[Call]:
 
 def resolve(context: Context, name: str | None = None) -> Operation[tuple[Collection, ...]]:
     """The collections behind a name that is being followed, by default the context's own."""
-    task = Await(context.name if name is None else name)
-    if collections := context.cluster.state.resolve(task.name):
+    name = context.name if name is None else name
+    if collections := context.cluster.state.resolve(name):
         return collections
-    yield from context.call(task)
+    yield from context.call(task := Await(name))
     return task.collections
 
 

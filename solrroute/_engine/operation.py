@@ -76,7 +76,7 @@ class ClusterView(Protocol):
         """Have a name's collections in the state until the returned function is called."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, only because that would cost each call
 class Context:
     cluster: ClusterView
     options: Options

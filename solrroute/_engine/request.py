@@ -1,11 +1,12 @@
 """A request to a handler, before it is known which node or core will get it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sized
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from operator import attrgetter
+from string import ascii_letters, digits
 from typing import Any, Self
-from urllib.parse import quote, quote_plus, unquote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
 from solrroute._net.http.messages import Request
 
@@ -25,30 +26,39 @@ BUILD_PARAMS = frozenset(
     | {f"suggest.{verb}{scope}" for verb in ("build", "reload") for scope in ("", "All")}
 )
 
-# Quoting text anew each time is a large part of what a search costs the client.
 quote_name = lru_cache(quote)
-_QUOTED_BYTES = [quote_plus(bytes([byte])) for byte in range(256)]
-_SHORT_VALUE = 200  # characters
 
-
-def _quote_plus(text: str | bytes, *_: object) -> str:
-    data = text if isinstance(text, bytes) else text.encode()
-    return data.decode("latin-1").translate(_QUOTED_BYTES)
-
-
-@lru_cache(512)
-def _short_pair(name: str, value: str) -> str:
-    return f"{_quote_plus(name)}={_quote_plus(value)}"
+# `_encode` joins with the bytes 0 and 1 at first, as text hardly ever has them.
+_STAND_INS = bytes.maketrans(b"\0\1 ", b"=&+")
+_NOT_TO_QUOTE = f"\0\1 %_.-~{ascii_letters}{digits}".encode()
+_QUOTED = [(bytes([byte]), b"%%%02X" % byte) for byte in range(256)]
+_TEXT = frozenset({str})
 
 
 def _encode(params: Mapping[str, Any]) -> str:
-    pairs = [
-        _short_pair(name, value)
-        if type(value) is type(name) is str and len(value) < _SHORT_VALUE
-        else urlencode({name: value}, doseq=True, quote_via=_quote_plus)
-        for name, value in params.items()
-    ]
-    return "&".join(filter(None, pairs))
+    """What `urlencode` gives with `doseq`. Quoting the whole at once is several times cheaper."""
+    pairs = params.items() if _TEXT.issuperset(map(type, params.values())) else _as_pairs(params)
+    try:
+        data = "\1".join(map("\0".join, pairs)).encode()
+    except TypeError:  # there are bytes among them
+        return urlencode(list(pairs))
+    if data.count(0) + data.count(1) >= 2 * len(pairs):
+        return urlencode(list(pairs))
+    data = data.replace(b"%", b"%25")
+    for byte in set(data.translate(None, _NOT_TO_QUOTE)):
+        data = data.replace(*_QUOTED[byte])
+    return data.translate(_STAND_INS).decode()
+
+
+def _as_pairs(params: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    pairs = []
+    for name, value in params.items():
+        if isinstance(value, str | bytes):
+            pairs.append((name, value))
+        else:
+            for each in value if isinstance(value, Sized) else (value,):  # type: ignore[attr-defined]
+                pairs.append((name, each if isinstance(each, bytes) else str(each)))
+    return pairs
 
 
 def no_macros(*values: object) -> dict[str, str]:
@@ -92,8 +102,8 @@ class HandlerRequest:
     def param(self, name: str) -> str:
         """A parameter as text; empty if it is absent."""
         value = self.params.get(name)
-        if value is None:
-            return ""
+        if value is None or type(value) is str:
+            return value or ""
         return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
     def is_true(self, name: str) -> bool:

@@ -32,7 +32,7 @@ def is_identifier(name: str) -> bool:
     return not name.startswith((".", "-")) and re.sub(r"[.-]", "_", name).isidentifier()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Field:
     """`properties` are the field's own over those of its type."""
 
@@ -43,7 +43,7 @@ class Field:
         """Such as `StrField`."""
         return str(self.properties["class"]).rpartition(".")[2]
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
         """What its values are. Those of any other class are `text`."""
         return _KINDS.get(self.solr_class, "text")
@@ -52,6 +52,10 @@ class Field:
     def is_readable(self) -> bool:
         """Whether Solr returns its values when it is named."""
         return self.has("stored") or self.has("docValues")
+
+    @functools.cached_property
+    def can_be_searched(self) -> bool:
+        return self.has("indexed") or self.has("docValues")
 
     @property
     def comes_unasked(self) -> bool:

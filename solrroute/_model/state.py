@@ -124,10 +124,17 @@ class Snapshot(ClusterState):
 
     def resolve(self, name: str) -> tuple[Collection, ...] | None:
         """The collections behind a name, or None unless all of them are loaded."""
+        if found := self._resolved.get(name):
+            return found
         try:
-            return tuple([self.collections[member] for member in members(name, self.aliases)])
+            found = tuple([self.collections[member] for member in members(name, self.aliases)])
         except KeyError:
             return None
+        return self._resolved.setdefault(name, found)
+
+    @cached_property
+    def _resolved(self) -> dict[str, tuple[Collection, ...]]:
+        return {}
 
     def lacks(self, name: str) -> bool:
         """Whether the source has said that this name, or a member of it, does not exist."""

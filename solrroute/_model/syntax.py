@@ -72,7 +72,8 @@ def one_of(field: str, values: Sequence[str]) -> str:
 
 
 def value_text(value: Any) -> str:
-    if (type(value) is not str and is_many(value)) or (written := text_of(value)) is None:
+    written = value if type(value) is str else None if is_many(value) else text_of(value)
+    if written is None:
         raise TypeError(f"A value in a query is text, a number or a date, not {value!r}.")
     written.encode()  # refuses a lone surrogate, as the indexer does
     return written

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from solrroute._engine.drivers.runner import CallSettings, Finished, Steps, steps
 from solrroute._engine.operation import Emit, Operation, RunBlocking
@@ -14,8 +14,13 @@ T = TypeVar("T")
 def run(operation: Operation[T], settings: CallSettings) -> T:
     """For an operation that emits nothing."""
     alarm = settings.target.clock.alarm()
-    with closing(steps(operation, settings, alarm.ring)) as each:
-        return cast(T, _next_value(each, alarm).value)
+    each = steps(operation, settings, alarm.ring)
+    try:
+        result: T = _next_value(each, alarm).value
+        next(each, None)  # letting it end is cheaper than closing it
+        return result
+    finally:
+        each.close()
 
 
 def stream(operation: Operation[None], settings: CallSettings) -> Generator[Any, None, None]:

@@ -1,6 +1,5 @@
 """The loop that the blocking and the asyncio driver share. They differ only in how they wait."""
 
-import contextlib
 from collections.abc import Callable, Generator, Sized
 from dataclasses import dataclass, replace
 from functools import partial
@@ -99,7 +98,7 @@ Steps = Generator[float | RunBlocking | Emit | Finished, None, None]
 def steps(operation: Operation[Any], settings: CallSettings, wake: Callable[[], None]) -> Steps:
     """Performs the operation's calls. Closing this aborts what is in flight."""
     error = None
-    with contextlib.closing(operation):
+    try:
         while True:
             try:
                 effect, error = operation.throw(error) if error else next(operation), None
@@ -118,6 +117,8 @@ def steps(operation: Operation[Any], settings: CallSettings, wake: Callable[[], 
                 error = effect.call.error
             else:
                 yield effect
+    finally:
+        operation.close()
 
 
 def _emitting(effect: EmitDuring, settings: CallSettings, wake: Callable[[], None]) -> Steps:

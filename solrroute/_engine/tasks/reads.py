@@ -233,6 +233,8 @@ class Read(Task):
 
 def shards_visited(collection: Collection, query: HandlerRequest) -> Sequence[Shard]:
     """The shards that Solr will visit, as far as the parameters tell."""
+    if "shards" not in query.params and "_route_" not in query.params:
+        return collection.active_shards
     named, routes = query.param("shards"), query.param("_route_")
     narrowed = _narrowed(collection, named, routes) if named or routes else ()
     return narrowed or collection.active_shards

@@ -21,6 +21,10 @@ class Dates:
     def __init__(self, schema: Schema | None) -> None:
         self._schema, self._others = schema, set[str]()
 
+    def are_ruled_out(self, documents: list[Document]) -> bool:
+        """Whether all their fields are already known to hold something else."""
+        return all(map(self._others.issuperset, documents))
+
     def in_documents(self, documents: list[Document]) -> list[Document]:
         """A document that changes is copied."""
         is_plain, others = self._others.issuperset, self._others
@@ -33,8 +37,8 @@ class Dates:
 
     def unknown_dates(self, documents: list[Document]) -> set[str]:
         """The names that the schema lacks and whose values look like dates."""
-        is_plain, names = self._others.issuperset, set[str]()
-        for document in filterfalse(is_plain, documents):
+        names: set[str] = set()
+        for document in filterfalse(self._others.issuperset, documents):
             for name in document.keys() - self._others:
                 first = next(iter(as_list(document[name])), None)
                 if isinstance(first, dict):

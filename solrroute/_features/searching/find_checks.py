@@ -59,7 +59,7 @@ def _check_query(schema: Schema, query: Query) -> None:
     if has(query, "long list"):
         refuse_long_lists([query], schema)
     for name in fields_in(query):
-        if (field := schema.field(name)) and not (field.has("indexed") or field.has("docValues")):
+        if (field := schema.field(name)) and not field.can_be_searched:
             raise ConfigurationError(
                 f"{name!r} cannot be searched: it is not indexed, and has no docValues."
             )

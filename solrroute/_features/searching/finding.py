@@ -136,7 +136,7 @@ def find(
         suggest: Whether to offer a correction, if a word of the query's `text` has no hits.
         params: Further parameters for Solr, such as `timeAllowed`.
     """
-    filters = [filters] if isinstance(filters, Query | str) else [*filters]
+    filters = [filters] if isinstance(filters, (Query, str)) else [*filters]
     if {type(query), *map(type, filters)} != {Query}:
         raise TypeError("find takes queries from solrroute.query. For Solr's syntax, see raw().")
     if offset < 0 or limit < 0 or (offset and cursor):
@@ -150,7 +150,7 @@ def find(
         at = Cursor.parse(cursor, order)
     else:
         at = Cursor(int(context.cluster.clock.time_of_day() * 1000), "" if offset else "*", offset)
-    highlighted = [*map(field_name, _listed(highlight))]
+    highlighted = [*map(field_name, _listed(highlight))] if highlight else []
     ours: dict[str, Any] = {"defType": "lucene", "sort": order, "omitHeader": "false", "wt": "json"}
     if params:
         given = {
@@ -180,7 +180,7 @@ def find(
     if context.options.rules:
         search = yield from with_preference(context, search)
     added = yield from handler_params(context, name, key, search)
-    shards = sum(len(each.active_shards) for each in collections)
+    shards = sum([len(each.active_shards) for each in collections])
     find_checks.check_handler(
         added,
         order if sort else None,
@@ -190,11 +190,14 @@ def find(
     if shards > 1:
         ours["distrib"] = params.get("distrib", "true")
 
-    if fused_parts(query):  # or else its scale would differ from page to page
+    if is_fused := has(query, "fused"):  # or else its scale would differ from page to page
         search = on_the_same_replicas(context, search, added)
     if filters:
         filters = yield from each_with_overall_nearest(context, search, filters)
-    text = yield from text_of_any_query(context, search, query, filters)
+    if is_fused or has(query, "knn"):
+        text = yield from text_of_any_query(context, search, query, filters)
+    else:
+        text = str(query)
     suggested = (
         (yield from suggestion(context, search, query, filters, schema)) if suggest else None
     )
@@ -220,8 +223,10 @@ def find(
         ours["q"] = text
     if field_list := _field_list(entries, builder, schema):
         ours |= {"fl": ",".join(field_list.asked), "echoParams": params.get("echoParams", "all")}
-    computed = {_DISTANCE: distance, GROUP: collapse and f"field({local(collapse)})"}
-    if computed := {name: function for name, function in computed.items() if function}:
+    computed = {_DISTANCE: distance} if distance else {}
+    if collapse:
+        computed[GROUP] = f"field({local(collapse)})"
+    if computed:
         if "fl" in added.forced or not key:
             refuse("sets fl itself, or has no id to tell documents by")
         listed = [ours.get("fl") or search.param("fl") or "*", *FieldList([key], schema).asked]
@@ -254,8 +259,12 @@ def find(
         for each in unasked:
             document.pop(each, None)
     returned = field_list.trimmed(found["docs"]) if field_list else found["docs"]
-    dates = yield from _dates(context, name, schema, returned)
-    documents = dates.in_documents(returned)
+    if (dates := dates_for(schema)).are_ruled_out(returned):
+        documents = list(returned)
+    else:
+        dates = yield from _dates(context, name, schema, returned)
+        documents = dates.in_documents(returned)
+    distances = _distances(by_id) if distance else {}
     return Page(
         found["numFound"],
         list(map(builder.build, documents)) if builder else documents,
@@ -264,8 +273,7 @@ def find(
         following.text(order) if following and limit and not offset else None,
         is_partial(response),
         response,
-        # One without a place is infinitely far, which Solr writes as text.
-        {i: d[_DISTANCE] for i, d in by_id.items() if isinstance(d.get(_DISTANCE), int | float)},
+        distances,
         groups,
         suggested,
     )
@@ -324,6 +332,11 @@ def _dates(
     if schema and (names := dates_for(schema).unknown_dates(documents)):
         schema = yield from recent_schema(context, collection, names)
     return dates_for(schema)
+
+
+def _distances(by_id: Mapping[str, Document]) -> dict[str, float]:
+    """One without a place is infinitely far, which Solr writes as text."""
+    return {i: d[_DISTANCE] for i, d in by_id.items() if isinstance(d.get(_DISTANCE), int | float)}
 
 
 def _tagged(tag: str, query: str) -> str:

@@ -36,7 +36,10 @@ def handler_params(
     context: Context, collection: str, key: str | None, search: HandlerRequest
 ) -> Operation[HandlerParams]:
     known, now = context.cluster.memory.handler_params, context.cluster.clock.now()
-    own = {name: search.param(name) for name in ("qt", "useParams") if search.param(name)}
+    own = {}
+    for name in ("qt", "useParams"):
+        if name in search.params and (value := search.param(name)):
+            own[name] = value
     which = collection, search.handler, *own.values()
     if which in known and now - known[which][0] < KEPT_FOR:
         params: HandlerParams = known[which][1]

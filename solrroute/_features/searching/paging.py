@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
@@ -19,7 +19,7 @@ from solrroute._features.searching.reading import answer_to, read
 from solrroute._model.collection import Collection
 from solrroute.errors import ConfigurationError, UnavailableError
 
-_TO_URL, _FROM_URL = str.maketrans("+/=*", "-_~!"), str.maketrans("-_~!", "+/=*")
+_TO_URL, _FROM_URL = bytes.maketrans(b"+/=*", b"-_~!"), str.maketrans("-_~!", "+/=*")
 _MARK, _CHECKSUM = r"(?P<mark>[\w~!-]*)", r"\.[0-9a-f]{8}"
 _VERSIONS = (
     re.compile(rf"(?P<now>\d{{1,15}})\.{_MARK}{_CHECKSUM}", re.ASCII),
@@ -37,8 +37,7 @@ _WAIT_FOR_THE_SAME_REPLICAS = 2.0  # seconds, beyond what the others took
 _MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Cursor:
+class Cursor(NamedTuple):
     """
     Attributes:
         now: The time of the first page in milliseconds, as the order may rest on it.
@@ -60,9 +59,8 @@ class Cursor:
 
     def text(self, order: str) -> str:
         """The checksum keeps a damaged one from reaching Solr."""
-        text = (
-            f"v2.{self.now}.{self.seen}.{self.skip}.{self.replicas}.{self.mark.translate(_TO_URL)}"
-        )
+        mark = self.mark.encode().translate(_TO_URL).decode()
+        text = f"v2.{self.now}.{self.seen}.{self.skip}.{self.replicas}.{mark}"
         return f"{text}.{checksum(text + order)}"
 
     @classmethod
@@ -81,7 +79,7 @@ class Cursor:
 
 
 def checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
+    return zlib.crc32(text.encode()).to_bytes(4).hex()
 
 
 @dataclass
@@ -168,9 +166,11 @@ class Pager:
 
     def _replicas_may_differ(self) -> bool:
         """Each replica scores by its own index, in which deleted documents still count."""
-        shards = (shard for each in self.collections for shard in each.active_shards)
-        has_copies = any(len(shard.replicas) > 1 for shard in shards)
-        return has_copies and "score " in self.request.param("sort")
+        for collection in self.collections if "score " in self.request.params["sort"] else ():
+            for shard in collection.active_shards:
+                if len(shard.replicas) > 1:
+                    return True
+        return False
 
     def _ask_the_same_replicas(self, request: HandlerRequest, tags: str) -> Operation[Attempt]:
         """A hedge or a slow node can bring in others, so then it asks again, but not for long."""

@@ -34,6 +34,7 @@ class ThreadedHttp:
         is_for_sockets = not (rest or dispatch.credentials.needs_requests)
         steps = self._sockets.steps(dispatch, exchange) if is_for_sockets else iter(())
         if result := next(steps, None):
+            next(steps, None)  # letting it end is cheaper than having it collected
             arrive(result)
         else:
             self._exchanges.add(exchange)

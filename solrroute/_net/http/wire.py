@@ -138,6 +138,8 @@ class Response:
         self.is_complete = self.leaves_socket_usable = False
         self._socket, self._has_body, self._heard = sock, has_body, heard
         self._pieces: list[bytes] = []
+        self._as_spelt: dict[bytes, bytes] = {}
+        self.on_header, self.on_body = self._as_spelt.__setitem__, self._pieces.append
         self._first: bytes | None = None
         self._parser = httptools.HttpResponseParser(self)
 
@@ -146,8 +148,10 @@ class Response:
 
     def comes_whole(self) -> bool:
         """Whether all of it comes at once, within the socket's time-out. `read` goes on anyway."""
-        with contextlib.suppress(TimeoutError):
+        try:
             self._receive_first()
+        except TimeoutError:
+            return False
         return self.is_complete
 
     def read(self, limit: int | None) -> bytes:
@@ -226,15 +230,10 @@ class Response:
         if self.is_complete:
             raise ConnectionError  # a second reply to one request: neither can be trusted
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.lower()] = value
-
     def on_headers_complete(self) -> None:
+        self.headers = dict(zip(map(bytes.lower, self._as_spelt), self._as_spelt.values()))  # noqa: B905
         self.status = self._parser.get_status_code()
         self.is_complete = self.status >= 200 and not self._has_body
-
-    def on_body(self, piece: bytes) -> None:
-        self._pieces.append(piece)
 
     def on_message_complete(self) -> None:
         self.is_complete = self.status >= 200  # a lower status only announces the real one
