@@ -53,7 +53,7 @@ _GROUP = re.compile(r'\\.|"(?:\\.|[^"\\])*"|\([^()]*\)|[\[{][^\]}]*[\]}]')
 _ONLY_NEGATIONS = re.compile(r"\s*((-|!|NOT\s+)\S+(\s+(AND|OR|&&|\|\|))?(\s+|\Z))+")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(unsafe_hash=True, repr=False)  # it never changes, but `frozen` is slow to build
 class Query:
     """A query, which the functions of `solrroute.query` make. `str()` gives it in Solr's syntax.
 

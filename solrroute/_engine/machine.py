@@ -97,6 +97,7 @@ class RoutingMemory:
     schemas: dict[str, tuple[float, Schema | None]] = field(default_factory=dict)
     # For each collection and search handler, when it was asked, and the parameters that it adds.
     handler_params: dict[object, tuple[float, Any]] = field(default_factory=dict)
+    search_forms: dict[object, Any] = field(default_factory=dict)  # they rest on those two
     # For each node's URL and system property, when to ask again, and its value if that is known.
     node_properties: dict[tuple[str, str], tuple[float, str | None]] = field(default_factory=dict)
     # For each name, the collections that it led writes to since its last commit, and when.
@@ -105,6 +106,7 @@ class RoutingMemory:
     def forget_configuration(self) -> None:
         self.schemas.clear()
         self.handler_params.clear()
+        self.search_forms.clear()
         self.configs.outdate()
 
 

@@ -121,14 +121,17 @@ class HandlerRequest:
         if self.url_params:
             path = f"{path}?{urlencode(self.url_params)}"
         encoded = _encode(self.params)
-        reply = self.in_parts, None, self.max_bytes
         wants_form = self.method == "POST" or len(encoded) > self.longest_get
         if wants_form and encoded and self.can_be_form:
             headers = {**self.headers, "Content-Type": FORM}
-            return Request("POST", path, encoded.encode(), headers, *reply)
+            return Request(
+                "POST", path, encoded.encode(), headers, self.in_parts, None, self.max_bytes
+            )
         if encoded:
             path = f"{path}{'&' if self.url_params else '?'}{encoded}"
-        return Request(self.method, path, self.body, self.headers, *reply)
+        return Request(
+            self.method, path, self.body, self.headers, self.in_parts, None, self.max_bytes
+        )
 
 
 _fields_of = attrgetter(*(each.name for each in fields(HandlerRequest)))

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -11,14 +12,14 @@ from solrroute._model.values import is_many, text_of
 NOTHING = "(-*:*)"
 LONG_LIST = 256
 
-_FIELD = re.compile(r"(?!(?:_query_|_val_|AND|OR|NOT)\Z)\w[\w.-]*")
+_is_field = lru_cache(1024)(re.compile(r"(?!(?:_query_|_val_|AND|OR|NOT)\Z)\w[\w.-]*").fullmatch)
 # Within quotes, these could end the value, begin a macro, or be changed on the way by XML.
 _SPECIAL = re.compile("[\"'\\\\{}\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _NOT_A_LETTER = re.compile(r"[^\w\U00010000-\U0010ffff]|\A(?=AND\Z|OR\Z|NOT\Z).")
 
 
 def field_name(name: str) -> str:
-    if not (isinstance(name, str) and _FIELD.fullmatch(name)):
+    if not (isinstance(name, str) and _is_field(name)):
         raise ValueError(f"{name!r} is not the name of a field.")
     return name
 
@@ -80,7 +81,8 @@ def value_text(value: Any) -> str:
 
 
 def quoted(value: Any) -> str:
-    return f'"{_SPECIAL.sub(_code, value_text(value))}"'
+    is_word = type(value) is str and value.isalnum()
+    return f'"{value if is_word else _SPECIAL.sub(_code, value_text(value))}"'
 
 
 def bare(text: str) -> str:

@@ -28,15 +28,16 @@ def check_params(
         raise ConfigurationError(f"{', '.join(params)} would have no effect without a raw() query.")
 
 
-def check_handler(
-    added: HandlerParams, sort: str | None, has_filters: bool, merges_scores: bool
-) -> None:
+def check_handler(added: HandlerParams, sort: str | None, merges_scores: bool) -> None:
     if sort and added.forced.get("sort", sort) != sort:
         refuse("sets sort itself")
-    if has_filters and "fq" in added.forced:
-        refuse("sets fq itself, and would ignore the filters")
     if merges_scores and "score" not in added.forced.get("fl", "score"):
         refuse("sets fl itself, so that its shards give no scores")
+
+
+def check_takes_filters(added: HandlerParams) -> None:
+    if "fq" in added.forced:
+        refuse("sets fq itself, and would ignore the filters")
 
 
 def check_fields(

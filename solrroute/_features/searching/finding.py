@@ -1,6 +1,5 @@
 """`find`: a search that is built from values, and whose results have Python's types."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypedDict, TypeVar
@@ -8,27 +7,29 @@ from typing import Any, Generic, TypedDict, TypeVar
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation, confined
 from solrroute._engine.request import HandlerRequest
-from solrroute._features.schema.building import Builder, builder_for
-from solrroute._features.schema.fetching import recent_schema, unique_key
-from solrroute._features.schema.field_lists import FieldList, entries_of, is_glob, is_name, matches
+from solrroute._features.schema.building import builder_for
+from solrroute._features.schema.fetching import recent_schema
+from solrroute._features.schema.field_lists import entries_of, matches
 from solrroute._features.schema.typed_values import Dates, dates_for
 from solrroute._features.searching import confining, find_checks, reading
 from solrroute._features.searching.collapsing import (
-    GROUP,
-    check_can_collapse,
     collapsing_filter,
     group_sizes,
 )
+from solrroute._features.searching.forms import (
+    DISTANCE,
+    Form,
+    Kind,
+    field_list_for,
+    new_form,
+    recent_form,
+)
 from solrroute._features.searching.fusing import text_of_any_query
-from solrroute._features.searching.handlers import handler_params, refuse
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
-from solrroute._features.searching.paging import Cursor, Pager, is_partial, on_the_same_replicas
-from solrroute._features.searching.preference import with_preference
+from solrroute._features.searching.paging import Cursor, is_partial
 from solrroute._features.searching.prepared_queries import (
     each_with_overall_nearest,
 )
-from solrroute._features.searching.reading import search_request
-from solrroute._features.searching.sorting import order_for
 from solrroute._features.searching.suggesting import suggestion
 from solrroute._model.schema import Schema
 from solrroute._model.syntax import field_name, local, point
@@ -46,8 +47,7 @@ from solrroute.query import Query, fused_parts, has, only_field
 
 D = TypeVar("D")
 
-_SELECT_A_PAGE = frozenset({"start", "rows", "cursorMark"})
-_DISTANCE = "solrroute_km"
+_ALWAYS_OURS = ("q", "defType", "sort", "omitHeader", "wt", "start", "rows", "cursorMark")
 
 
 @dataclass(slots=True)
@@ -141,139 +141,89 @@ def find(
         raise TypeError("find takes queries from solrroute.query. For Solr's syntax, see raw().")
     if offset < 0 or limit < 0 or (offset and cursor):
         raise ValueError("offset and limit cannot be negative, and a cursor takes no offset.")
-    collections, params = (yield from resolve(context)), params or {}
-    name, key = collections[0].name, (yield from unique_key(context, collections[0]))
     distance = near and f"geodist({field_name(near[0])},{point(*near[1:])})"
-    sort = sort or (distance and f"{distance} asc") or None
-    order, builder = order_for(sort, key), into and builder_for(into)
+    kind = Kind(
+        into,
+        tuple(entries_of(fields)) if fields else (),
+        sort or (distance and f"{distance} asc") or None,
+        tuple(map(field_name, _listed(highlight))) if highlight else (),
+        distance,
+        collapse,
+        has(query, "fused"),
+    )
+    params = params or {}
+    if params:
+        _check_params(context, params, kind, query, filters, facets)
+    if context.scope is not None:
+        confining.check_params({**params, "fl": kind.fields})
+        confining.check_queries([query, *filters, *facet_queries(facets)])
+    form = (not params and recent_form(context, kind)) or (
+        yield from new_form(context, kind, params)
+    )
     if cursor and cursor != "*":
-        at = Cursor.parse(cursor, order)
+        at = Cursor.parse(cursor, form.order)
     else:
         at = Cursor(int(context.cluster.clock.time_of_day() * 1000), "" if offset else "*", offset)
-    highlighted = [*map(field_name, _listed(highlight))] if highlight else []
-    ours: dict[str, Any] = {"defType": "lucene", "sort": order, "omitHeader": "false", "wt": "json"}
-    if params:
-        given = {
-            "fq": filters or collapse or context.scope is not None,
-            "fl": fields or builder,
-            "json.facet": facets,
-        }
-        own = {"q", *ours, *_SELECT_A_PAGE, *filter(given.get, given)}
-        find_checks.check_params(
-            params,
-            own | (highlighting_params(highlighted, None).keys() if highlighted else set()),
-            query,
-            filters,
-        )
-    entries = tuple(entries_of(fields)) if fields else ()
-    schema = yield from recent_schema(context, name, _names_in(entries))
-    find_checks.check_fields(schema, [query, *filters], facets)
-    if collapse and schema:
-        check_can_collapse(schema, collapse)
-    search = search_request(context, {"group": "false", "NOW": str(at.now), **params}, None)
-    if context.scope is not None:
-        confining.check_params({**params, "fl": entries})
-        confining.check_queries(queries := [query, *filters, *facet_queries(facets)])
-        yield from reading.check_sources(context, queries)
-        filters += yield from confining.scope_filters(context, search, bool(filters))
-        search = confining.confined_search(search)
-    if context.options.rules:
-        search = yield from with_preference(context, search)
-    added = yield from handler_params(context, name, key, search)
-    shards = sum([len(each.active_shards) for each in collections])
-    find_checks.check_handler(
-        added,
-        order if sort else None,
-        bool(filters or collapse or params.get("fq")),
-        shards > 1 and "score " in order,
-    )
-    if shards > 1:
-        ours["distrib"] = params.get("distrib", "true")
+    find_checks.check_fields(form.schema, [query, *filters], facets)
 
-    if is_fused := has(query, "fused"):  # or else its scale would differ from page to page
-        search = on_the_same_replicas(context, search, added)
-    if filters:
-        filters = yield from each_with_overall_nearest(context, search, filters)
-    if is_fused or has(query, "knn"):
-        text = yield from text_of_any_query(context, search, query, filters)
+    ours: dict[str, Any] = {} if "NOW" in form.basis.params else {"NOW": str(at.now)}
+    if context.scope is not None:
+        yield from reading.check_sources(context, [query, *filters, *facet_queries(facets)])
+        filters += yield from confining.scope_filters(context, form.basis, bool(filters))
+    if filters or collapse or params.get("fq"):
+        find_checks.check_takes_filters(form.added)
+    suggested = faceting = None
+    if filters or facets or suggest or kind.is_fused or has(query, "knn"):
+        basis = form.basis.with_params(ours)
+        filters = yield from each_with_overall_nearest(context, basis, filters)
+        text = yield from text_of_any_query(context, basis, query, filters)
+        if suggest:
+            suggested = yield from suggestion(context, basis, query, filters, form.schema)
+        if facets:
+            others = yield from _queries_without_filters(context, basis, query, filters, facets)
+            text = _tagged("q", text) if others else text
+            filtered = [*map(only_field, filters)]
+            faceting = FacetRequest(facets, filtered, others, form.shards, collapse)
     else:
         text = str(query)
-    suggested = (
-        (yield from suggestion(context, search, query, filters, schema)) if suggest else None
-    )
-    if filters:
-        ours["fq"] = [
-            _tagged(f"t{n}", str(each)) if facets else str(each) for n, each in enumerate(filters)
-        ]
-    further = (
-        [f"{{!lucene}}{builder.without_children}"] if builder and builder.without_children else []
-    )
-    if further := further + ([collapsing_filter(collapse, order)] if collapse else []):
-        # A handler's default filters give way only to the caller's.
-        ours["fq"] = [*(ours.get("fq") or as_list(params.get("fq", added.filters))), *further]
-    faceting = None
-    if facets:
-        others = yield from _queries_without_filters(context, search, query, filters, facets)
-        text = _tagged("q", text) if others else text
-        faceting = FacetRequest(facets, [*map(only_field, filters)], others, shards, collapse)
     # A handler that forces a dismax parser would take our syntax for words.
-    if "dismax" in added.forced.get("defType", ""):
-        ours |= {"q": "", "q.alt": text, **({} if has(query, "raw") else {"qf": key})}
+    if "dismax" in form.added.forced.get("defType", ""):
+        ours |= {"q": "", "q.alt": text, **({} if has(query, "raw") else {"qf": form.key})}
     else:
         ours["q"] = text
-    if field_list := _field_list(entries, builder, schema):
-        ours |= {"fl": ",".join(field_list.asked), "echoParams": params.get("echoParams", "all")}
-    computed = {_DISTANCE: distance} if distance else {}
-    if collapse:
-        computed[GROUP] = f"field({local(collapse)})"
-    if computed:
-        if "fl" in added.forced or not key:
-            refuse("sets fl itself, or has no id to tell documents by")
-        listed = [ours.get("fl") or search.param("fl") or "*", *FieldList([key], schema).asked]
-        ours["fl"] = ",".join(
-            [*listed, *(f"{name}:{function}" for name, function in computed.items())]
-        )
-    if highlighted:
-        ours |= highlighting_params(highlighted, schema)
-    search = search.with_params(ours)
+    if filters or into or collapse:
+        ours |= _filter_params(form, filters, bool(facets), collapse, params)
 
     while True:
-        request = search.with_params(faceting.params()) if faceting else search
-        pager = Pager(
-            context, collections, request, added, bool(key and limit), is_plain=not params
-        )
-        response, following = yield from pager.page(at, limit)
+        asked = ours | faceting.params() if faceting else ours
+        response, following = yield from form.pager.page(context, asked, at, limit)
         if not (faceting and faceting.widen_if_unsure(response.get("facets", {}))):
             break
-    found = response["response"]
     if context.scope is not None:
         response = confining.confined_response(response, "facets")
-    if field_list and (fl := response["responseHeader"].get("params", {}).get("fl")):
-        field_list.check_against(fl)
-    by_id = {str(each[key]): dict(each) for each in found["docs"]} if computed else {}
-    groups = (
-        (yield from group_sizes(context, collections, search, collapse, by_id)) if collapse else {}
-    )
-    unasked = [*computed, *([key] if entries and not matches(key or "", entries) else [])]
-    for document in found["docs"] if computed else ():
-        for each in unasked:
-            document.pop(each, None)
-    returned = field_list.trimmed(found["docs"]) if field_list else found["docs"]
-    if (dates := dates_for(schema)).are_ruled_out(returned):
-        documents = list(returned)
+    documents = response["response"]["docs"]
+    if form.field_list and (fl := response["responseHeader"].get("params", {}).get("fl")):
+        form.field_list.check_against(fl)
+    by_id = _take_computed(form, kind, documents) if form.computed else {}
+    groups = {}
+    if collapse:
+        search = form.request.with_params(ours)
+        groups = yield from group_sizes(context, form.collections, search, collapse, by_id)
+    documents = form.field_list.trimmed(documents) if form.field_list else documents
+    if (dates := form.dates).are_ruled_out(documents):
+        documents = list(documents)
     else:
-        dates = yield from _dates(context, name, schema, returned)
-        documents = dates.in_documents(returned)
-    distances = _distances(by_id) if distance else {}
+        dates = yield from _dates(context, form.collections[0].name, form.schema, documents)
+        documents = dates.in_documents(documents)
     return Page(
-        found["numFound"],
-        list(map(builder.build, documents)) if builder else documents,
+        response["response"]["numFound"],
+        list(map(form.builder.build, documents)) if form.builder else documents,
         results_of(facets, response.get("facets", {}), dates.typed) if facets else {},
-        highlights_in(response, highlighted) if highlighted else {},
-        following.text(order) if following and limit and not offset else None,
+        highlights_in(response, kind.highlighted) if kind.highlighted else {},
+        following.text(form.order) if following and limit and not offset else None,
         is_partial(response),
         response,
-        distances,
+        _distances(by_id) if distance else {},
         groups,
         suggested,
     )
@@ -295,7 +245,7 @@ def get(
         raise ConfigurationError("With into=, the fields are those of the class. Leave out fl.")
     builder, name = builder_for(into), (yield from resolve(context))[0].name
     schema = yield from recent_schema(context, name)
-    field_list = _field_list((), builder, schema)
+    field_list = field_list_for((), builder, schema)
     assert field_list
     found = yield from reading.get(context, id, route, {**params, "fl": ",".join(field_list.asked)})
     returned = field_list.trimmed(
@@ -308,6 +258,53 @@ def get(
         )
     )
     return built if isinstance(found, list) else next(iter(built), None)
+
+
+def _check_params(
+    context: Context,
+    params: Mapping[str, Any],
+    kind: Kind,
+    query: Query,
+    filters: Sequence[Query],
+    facets: Mapping[str, Facet] | None,
+) -> None:
+    given = {
+        "fq": filters or kind.collapse or context.scope is not None,
+        "fl": kind.fields or kind.into,
+        "json.facet": facets,
+    }
+    own = {*_ALWAYS_OURS, *filter(given.get, given)}
+    own.update(highlighting_params(kind.highlighted, None) if kind.highlighted else ())
+    find_checks.check_params(params, own, query, filters)
+
+
+def _filter_params(
+    form: Form,
+    filters: Sequence[Query],
+    are_tagged: bool,
+    collapse: str | None,
+    params: Mapping[str, Any],
+) -> dict[str, list[str]]:
+    texts = [_tagged(f"t{n}", str(f)) if are_tagged else str(f) for n, f in enumerate(filters)]
+    further = []
+    if form.builder and form.builder.without_children:
+        further.append(f"{{!lucene}}{form.builder.without_children}")
+    if collapse:
+        further.append(collapsing_filter(collapse, form.order))
+    if further and not texts:  # a handler's default filters give way only to the caller's
+        texts = as_list(params.get("fq", form.added.filters))
+    return {"fq": texts + further} if texts or further else {}
+
+
+def _take_computed(form: Form, kind: Kind, documents: list[Document]) -> dict[str, Document]:
+    """Removes what the caller did not ask for. Returns the documents as they were, by id."""
+    key = form.key or ""
+    by_id = {str(each[key]): dict(each) for each in documents}
+    unasked = [*form.computed, *([key] if kind.fields and not matches(key, kind.fields) else [])]
+    for document in documents:
+        for name in unasked:
+            document.pop(name, None)
+    return by_id
 
 
 def _queries_without_filters(
@@ -336,25 +333,12 @@ def _dates(
 
 def _distances(by_id: Mapping[str, Document]) -> dict[str, float]:
     """One without a place is infinitely far, which Solr writes as text."""
-    return {i: d[_DISTANCE] for i, d in by_id.items() if isinstance(d.get(_DISTANCE), int | float)}
+    return {i: d[DISTANCE] for i, d in by_id.items() if isinstance(d.get(DISTANCE), int | float)}
 
 
 def _tagged(tag: str, query: str) -> str:
     return f"{{!query tag={tag} v={local(query)}}}"
 
 
-@functools.lru_cache(maxsize=256)
-def _names_in(entries: tuple[str, ...]) -> list[str]:
-    return [entry for entry in entries if is_name(entry, None) and not is_glob(entry)]
-
-
 def _listed(names: str | Iterable[str] | None) -> list[str]:
     return names.split(",") if isinstance(names, str) else [*(names or ())]
-
-
-@functools.lru_cache(maxsize=256)
-def _field_list(
-    entries: tuple[str, ...], builder: Builder | None, schema: Schema | None
-) -> FieldList | None:
-    listed = builder.entries(entries, schema) if builder else entries
-    return FieldList(listed, schema) if listed else None

@@ -36,10 +36,7 @@ def handler_params(
     context: Context, collection: str, key: str | None, search: HandlerRequest
 ) -> Operation[HandlerParams]:
     known, now = context.cluster.memory.handler_params, context.cluster.clock.now()
-    own = {}
-    for name in ("qt", "useParams"):
-        if name in search.params and (value := search.param(name)):
-            own[name] = value
+    own = {name: search.param(name) for name in ("qt", "useParams") if search.param(name)}
     which = collection, search.handler, *own.values()
     if which in known and now - known[which][0] < KEPT_FOR:
         params: HandlerParams = known[which][1]

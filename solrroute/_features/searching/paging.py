@@ -5,7 +5,7 @@ import re
 import textwrap
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -78,55 +78,66 @@ class Cursor(NamedTuple):
         )
 
 
+_Paged = Operation[tuple[dict[str, Any], Cursor | None]]  # the response, and what follows it
+
+
 def checksum(text: str) -> str:
     return zlib.crc32(text.encode()).to_bytes(4).hex()
 
 
-@dataclass
 class Pager:
-    """
-    Attributes:
-        request: The search, without what selects a page.
-        may_use_marks: False if Solr has no cursor for it, whatever the handler adds.
-        is_plain: Whether the request is sure to be nothing but a search.
-    """
+    """For the searches of one form. Each brings its own `params`, such as its query."""
 
-    context: Context
-    collections: Sequence[Collection]
-    request: HandlerRequest
-    added: HandlerParams
-    may_use_marks: bool
-    is_plain: bool
-
-    def page(self, at: Cursor, limit: int) -> Operation[tuple[dict[str, Any], Cursor | None]]:
-        """The response, and the cursor for what follows it."""
-        request, added = self.request, self.added
-        is_grouped = request.is_true("group") or added.forced.get("group") in ("true", "on")
-        if is_grouped:
+    def __init__(
+        self,
+        context: Context,
+        collections: Sequence[Collection],
+        request: HandlerRequest,
+        added: HandlerParams,
+        *,
+        has_key: bool,
+        is_plain: bool,
+    ) -> None:
+        """`is_plain` tells whether the request is sure to be nothing but a search."""
+        self._is_grouped = request.is_true("group") or added.forced.get("group") in ("true", "on")
+        if self._is_grouped:
             request = request.with_params({"group.main": "true"})
-        if goes_by_score := self._replicas_may_differ():
-            request = on_the_same_replicas(self.context, request, added)
-        has_cursors = self.may_use_marks and not (
-            is_grouped or request.param("rq") or added.is_reranking or "sort" in added.forced
+        # Each replica scores by its own index, in which deleted documents still count.
+        shards = [shard for each in collections for shard in each.active_shards]
+        has_copies = any(len(shard.replicas) > 1 for shard in shards)
+        self._goes_by_score = has_copies and "score " in request.param("sort")
+        if self._goes_by_score:
+            request = on_the_same_replicas(context, request, added)
+        self._has_cursors = has_key and not (
+            self._is_grouped or request.param("rq") or added.is_reranking or "sort" in added.forced
         )
-        if has_cursors and (at.mark or "rows" in added.forced):
-            return (yield from self._by_marks(request, at, limit, goes_by_score))
-        paged = request.with_params({"rows": str(limit), "start": str(at.seen)})
-        response = (yield from self._ask(paged)).response
+        self._request, self._shards, self._is_plain = request, shards, is_plain
+        self._has_fixed_rows = "rows" in added.forced
+
+    def page(self, context: Context, params: Mapping[str, Any], at: Cursor, limit: int) -> _Paged:
+        if self._has_cursors and limit and (at.mark or self._has_fixed_rows):
+            return self._by_marks(context, params, at, limit)
+        return self._by_offset(context, params, at, limit)
+
+    def _by_offset(
+        self, context: Context, params: Mapping[str, Any], at: Cursor, limit: int
+    ) -> _Paged:
+        paged = self._request.with_params({**params, "rows": str(limit), "start": str(at.seen)})
+        response = (yield from self._ask(context, paged)).response
         found = _documents_in(response)
         del found["docs"][limit:]
         seen = at.seen + len(found["docs"])
         has_more = seen < found["numFound"]  # with groups, that total is of their members
         is_short = len(found["docs"]) < limit and not is_partial(response)
-        if has_more and is_short and has_cursors:
-            return (yield from self._by_marks(request, at, limit, goes_by_score))
-        if has_more and is_short and not is_grouped:
+        if has_more and is_short and self._has_cursors:
+            return (yield from self._by_marks(context, params, at, limit))
+        if has_more and is_short and not self._is_grouped:
             refuse("caps rows, and has no cursor")
         return response, Cursor(at.now, "", seen) if has_more and not is_short else None
 
     def _by_marks(
-        self, request: HandlerRequest, at: Cursor, limit: int, goes_by_score: bool
-    ) -> Operation[tuple[dict[str, Any], Cursor | None]]:
+        self, context: Context, params: Mapping[str, Any], at: Cursor, limit: int
+    ) -> _Paged:
         """One request, unless the handler sets `rows` or other replicas have answered.
 
         A cap on `rows` holds for each shard too, so no offset could reach past it.
@@ -137,12 +148,14 @@ class Pager:
         while True:
             room = limit - len(documents)
             rows = min(at.skip, _MOST_TO_SKIP_AT_ONCE) + room
-            paged = request.with_params({"rows": str(rows), "cursorMark": at.mark, "start": "0"})
-            if goes_by_score and at.replicas:
-                answer = yield from self._ask_the_same_replicas(paged, at.replicas)
+            paged = self._request.with_params(
+                {**params, "rows": str(rows), "cursorMark": at.mark, "start": "0"}
+            )
+            if self._goes_by_score and at.replicas:
+                answer = yield from self._ask_the_same_replicas(context, paged, at.replicas)
             else:
-                answer = yield from self._ask(paged)
-            replicas = _replicas_of(answer) if goes_by_score else ""
+                answer = yield from self._ask(context, paged)
+            replicas = _replicas_of(answer) if self._goes_by_score else ""
             if at.replicas not in ("", replicas) and restarts < _MOST_RESTARTS:
                 # The scores in a mark mean nothing to other replicas, so count the way there.
                 at, restarts = at.from_the_start(), restarts + 1
@@ -156,32 +169,24 @@ class Pager:
                 at = Cursor(at.now, at.mark, seen, replicas, at.skip + len(taken))
             else:
                 at = Cursor(at.now, answer.response.get("nextCursorMark", ""), seen, replicas, skip)
-            has_run_out = (
-                count < rows and seen >= found["numFound"] and "rows" not in self.added.forced
-            )
+            has_run_out = count < rows and seen >= found["numFound"] and not self._has_fixed_rows
             is_last = skip >= 0 and (not count or is_everything or has_run_out)
             if is_last or len(documents) == limit or is_partial(whole):
                 whole["response"] = {**found, "docs": documents}
                 return whole, None if is_last and not is_partial(whole) else at
 
-    def _replicas_may_differ(self) -> bool:
-        """Each replica scores by its own index, in which deleted documents still count."""
-        for collection in self.collections if "score " in self.request.params["sort"] else ():
-            for shard in collection.active_shards:
-                if len(shard.replicas) > 1:
-                    return True
-        return False
-
-    def _ask_the_same_replicas(self, request: HandlerRequest, tags: str) -> Operation[Attempt]:
+    def _ask_the_same_replicas(
+        self, context: Context, request: HandlerRequest, tags: str
+    ) -> Operation[Attempt]:
         """A hedge or a slow node can bring in others, so then it asks again, but not for long."""
-        context, wanted = self.context, textwrap.wrap(tags, _TAG_LENGTH)
+        wanted = textwrap.wrap(tags, _TAG_LENGTH)
         rules = request.param("shards.preference").split(",")
-        replicas = (r for c in self.collections for s in c.active_shards for r in s.replicas)
+        replicas = (replica for shard in self._shards for replica in shard.replicas)
         rules += [f"replica.location:{r.url}/" for r in replicas if _tag(r.core) in wanted]
         rules.sort(key=lambda rule: "replica.base" in rule)  # Solr reads no rule after that one
         request = request.with_params({"shards.preference": ",".join(rules)})
         began = (now := context.cluster.clock.now)()
-        answer = yield from self._ask(request)
+        answer = yield from self._ask(context, request)
         if _replicas_of(answer) == tags or build_params(request):
             return answer
         until = min(context.deadline, now() + (now() - began) + _WAIT_FOR_THE_SAME_REPLICAS)
@@ -191,9 +196,8 @@ class Pager:
             return (yield from answer_to(replace(context, deadline=until), again))
         return answer
 
-    def _ask(self, request: HandlerRequest) -> Operation[Attempt]:
-        context = self.context
-        if not self.is_plain:
+    def _ask(self, context: Context, request: HandlerRequest) -> Operation[Attempt]:
+        if not self._is_plain:
             return read(context, request)
         task = Read(context.name, request, sticky=context.options.sticky)
         return answer_to(context, task.as_search(context.options.hedge))

@@ -13,6 +13,7 @@ import orjson
 
 from solrroute._engine.freshness import echoed
 from solrroute._engine.lookups import resolve
+from solrroute._engine.machine import Call
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import BUILD_PARAMS, HandlerRequest, no_macros, quote_name
 from solrroute._engine.task import Attempt, Task
@@ -64,7 +65,8 @@ def to_handler(method: str, handler: str, params: Mapping[str, Any]) -> HandlerR
 
 
 def answer_to(context: Context, task: Task) -> Operation[Attempt]:
-    return (yield from context.call(task)).replies[0]
+    yield (call := Call([task], context.deadline))
+    return call.replies[0]
 
 
 def read(

@@ -52,7 +52,7 @@ class SocketHttp:
                 sock = None if isinstance(result, Reply) else sock
             else:
                 body, keep = response.read(limit), response.leaves_socket_usable
-                retry_after = header(b"retry-after") or None
+                retry_after = None if response.status == 200 else header(b"retry-after") or None
                 result = Reply(response.status, body, retry_after, header(b"content-type"))
         except (OSError, UnicodeError) as error:
             result = failure_from(error, base_url, sent=exchange.sent)

@@ -45,11 +45,13 @@ def merged_headers(*layers: Mapping[str, str]) -> dict[str, str]:
 
 def encode_head(base_url: str, request: Request, credentials: Mapping[str, str]) -> bytes:
     """All that precedes the body. Refuses text that a server would read as something else."""
-    host, prefix = _host_and_path(base_url)
+    host, prefix, usual_headers = _parts_for(base_url)
     first = f"{request.method} {prefix}{request.path} HTTP/1.1"
     if not _REQUEST_LINE.fullmatch(first):
         raise ValueError(f"The method or the path has characters that HTTP cannot carry: {first!r}")
-    lines = {"host": f"Host: {host}", **_DEFAULT_LINES}
+    if request.method == "GET" and not (request.headers or credentials) and request.body is None:
+        return first.encode() + usual_headers
+    lines = {"host": host, **_DEFAULT_LINES}
     for name, value in (*request.headers.items(), *credentials.items()):
         line = f"{name}: {value.decode('latin-1') if isinstance(value, bytes) else value}"
         if not _HEADER_LINE.fullmatch(line):
@@ -61,9 +63,11 @@ def encode_head(base_url: str, request: Request, credentials: Mapping[str, str])
 
 
 @functools.lru_cache(maxsize=1024)
-def _host_and_path(base_url: str) -> tuple[str, str]:
+def _parts_for(base_url: str) -> tuple[str, str, bytes]:
+    """The line for its host, its path, and all that follows a plain request's first line."""
     url = urlsplit(base_url)
-    return url.netloc.rpartition("@")[2].encode("idna").decode(), url.path
+    host = f"Host: {url.netloc.rpartition('@')[2].encode('idna').decode()}"
+    return host, url.path, "\r\n".join(("", host, *_DEFAULT_LINES.values(), "\r\n")).encode()
 
 
 def has_large_body(request: Request) -> bool:
@@ -138,8 +142,7 @@ class Response:
         self.is_complete = self.leaves_socket_usable = False
         self._socket, self._has_body, self._heard = sock, has_body, heard
         self._pieces: list[bytes] = []
-        self._as_spelt: dict[bytes, bytes] = {}
-        self.on_header, self.on_body = self._as_spelt.__setitem__, self._pieces.append
+        self.on_body = self._pieces.append
         self._first: bytes | None = None
         self._parser = httptools.HttpResponseParser(self)
 
@@ -230,8 +233,10 @@ class Response:
         if self.is_complete:
             raise ConnectionError  # a second reply to one request: neither can be trusted
 
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
     def on_headers_complete(self) -> None:
-        self.headers = dict(zip(map(bytes.lower, self._as_spelt), self._as_spelt.values()))  # noqa: B905
         self.status = self._parser.get_status_code()
         self.is_complete = self.status >= 200 and not self._has_body
 
