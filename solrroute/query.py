@@ -339,6 +339,11 @@ def fused_parts(query: Query) -> list[tuple[Query, float]]:
     return list(zip(query._parts, query._given, strict=True)) if query._kind == "fused" else []
 
 
+def field_of_term(query: Query) -> str | None:
+    """None unless it is a lone `term`, or a short `any_of`."""
+    return query._field if query._kind == "values" else None
+
+
 def is_knn(query: Query) -> bool:
     return query._kind == "knn"
 

@@ -21,7 +21,6 @@ that it gets back, and waits for an outcome, a change or `wake_at`. The machine 
 | unanswered | the same, and the node is benched                                     |
 """
 
-import itertools
 import logging
 import math
 from collections import defaultdict, deque
@@ -140,7 +139,7 @@ class Call:
         self._copies: dict[Task, EarlierCopy] = {}  # those that Solr may still apply
         self._held_up: dict[Attempt, EarlierCopy | None] = {}  # the same, while they are out
         self._abandoned: set[Attempt] = set()
-        self._numbers = itertools.count(1)
+        self._sent_count = 0
         self._failures = FailureLog()
         self._obstacle: SolrRouteError | None = None
         self._fatal: SolrRouteError | None = None
@@ -287,7 +286,8 @@ class Call:
             history.unexplained_failures = 0  # another leader, or other followers, may well succeed
         attempt.sent_at, attempt.state = self._inputs.now, self._inputs.state
         attempt.is_hedge, history.hedge_around = bool(history.out), ()
-        attempt.number = 0 if attempt.is_probe else next(self._numbers)
+        if not attempt.is_probe:
+            attempt.number = self._sent_count = self._sent_count + 1
         attempt.is_retry = history.failures > 0
         history.out = (*history.out, attempt)
         if attempt.is_hedge:

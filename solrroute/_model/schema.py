@@ -32,7 +32,7 @@ def is_identifier(name: str) -> bool:
     return not name.startswith((".", "-")) and re.sub(r"[.-]", "_", name).isidentifier()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Field:
     """`properties` are the field's own over those of its type."""
 
@@ -43,7 +43,7 @@ class Field:
         """Such as `StrField`."""
         return str(self.properties["class"]).rpartition(".")[2]
 
-    @functools.cached_property
+    @property
     def kind(self) -> str:
         """What its values are. Those of any other class are `text`."""
         return _KINDS.get(self.solr_class, "text")
@@ -53,7 +53,7 @@ class Field:
         """Whether Solr returns its values when it is named."""
         return self.has("stored") or self.has("docValues")
 
-    @functools.cached_property
+    @property
     def can_be_searched(self) -> bool:
         return self.has("indexed") or self.has("docValues")
 

@@ -96,7 +96,9 @@ class Read(Task):
             depends_on = tuple(dict.fromkeys((*_nodes(best), node)))
             others = ",".join(rule for rule in preference.split(",") if rule not in query.zones)
             query = _steered(query, steering_rules(chain(*best), preference, query, inputs), others)
-        elif not (inputs.health.benched.keys().isdisjoint(nodes) and inputs.slow.isdisjoint(nodes)):
+        elif (inputs.health.benched or inputs.slow) and not (
+            inputs.health.benched.keys().isdisjoint(nodes) and inputs.slow.isdisjoint(nodes)
+        ):
             usable = [self._replicas(shard) for shard in shards]
             choices = [healthiest(replicas, inputs) for replicas in usable]
             depends_on = tuple(dict.fromkeys((*_nodes(choices), node)))

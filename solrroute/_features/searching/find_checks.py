@@ -1,6 +1,7 @@
 """Refuses a `find` that Solr would answer wrongly, and with no error."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from solrroute._features.schema.stored_forms import as_boolean
@@ -10,7 +11,7 @@ from solrroute._features.searching.prepared_queries import refuse_long_lists
 from solrroute._model.schema import Schema
 from solrroute.errors import ConfigurationError
 from solrroute.facets import Facet, counted_fields
-from solrroute.query import Query, fields_in, has, parts_of_kind, values_in
+from solrroute.query import Query, field_of_term, fields_in, has, parts_of_kind, values_in
 
 _NUMBERS = ("int", "long", "float", "double")
 _FOR_SOLRS_SYNTAX = frozenset({"df", "q.op"})
@@ -47,13 +48,20 @@ def check_fields(
     if not schema:
         return
     for query in queries:
-        _check_query(schema, query)
+        if not _takes_any_term(schema, field_of_term(query)):  # as most filters are such
+            _check_query(schema, query)
     for name in counted_fields(facets) if facets else ():
         if (field := schema.field(name)) and not field.can_be_counted:
             raise ConfigurationError(
                 f"Solr cannot count the values of {name!r}, which has no docValues. "
                 "Copy it to a string field, and count that."
             )
+
+
+@lru_cache(1024)
+def _takes_any_term(schema: Schema, name: str | None) -> bool:
+    field = schema.field(name) if name else None
+    return field is not None and field.can_be_searched and field.kind != "bool"
 
 
 def _check_query(schema: Schema, query: Query) -> None:

@@ -137,7 +137,7 @@ def find(
         params: Further parameters for Solr, such as `timeAllowed`.
     """
     filters = [filters] if isinstance(filters, (Query, str)) else [*filters]
-    if {type(query), *map(type, filters)} != {Query}:
+    if type(query) is not Query or (filters and set(map(type, filters)) != {Query}):
         raise TypeError("find takes queries from solrroute.query. For Solr's syntax, see raw().")
     if offset < 0 or limit < 0 or (offset and cursor):
         raise ValueError("offset and limit cannot be negative, and a cursor takes no offset.")
