@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import os
 import subprocess
@@ -14,7 +15,9 @@ from benchmarks.workload import WORDS, documents
 from solrroute import query
 from solrroute.sandbox import Sandbox
 
-SEARCHES, SEARCH_ROUNDS, DOCUMENTS, WARM_UP_LOADS = 250, 30, 100_000, 8
+DOCUMENTS, WARM_UP_LOADS = 100_000, 8
+# Many short turns, so that a change in the machine's speed falls on every client alike.
+SEARCHES, SEARCH_ROUNDS, WARM_UP_ROUNDS = 100, 150, 40
 
 
 def serve(source):
@@ -24,17 +27,21 @@ def serve(source):
         "search": lambda word: solr.search(f"body_t:{word}").hits,
         "find": lambda word: solr.find(query.term("body_t", word)).total,
     }
+    connect = functools.cache(solrroute.connect)
     for line in sys.stdin:
         job, name = line.split()
+        if job in ways:
+            solr = connect(source, name)
+            ways[job](WORDS[0])
+            cpu = time.process_time()
+            assert all(map(ways[job], WORDS[:SEARCHES]))
+            print((time.process_time() - cpu) / SEARCHES * 1e6, flush=True)
+            continue
         with solrroute.connect(source, name) as solr:
-            ways.get(job, ways["search"])(WORDS[0])
-            cpu, started = time.process_time(), time.perf_counter()
-            if job in ways:
-                assert all(map(ways[job], WORDS[:SEARCHES]))
-                print((time.process_time() - cpu) / SEARCHES * 1e6, flush=True)
-            else:
-                assert solr.index(docs, commit=True).indexed == DOCUMENTS
-                print(DOCUMENTS / (time.perf_counter() - started), flush=True)
+            solr.search("*:*")
+            started = time.perf_counter()
+            assert solr.index(docs, commit=True).indexed == DOCUMENTS
+            print(DOCUMENTS / (time.perf_counter() - started), flush=True)
 
 
 @contextlib.contextmanager
@@ -79,6 +86,8 @@ def compare(commits, rounds):
         with solrroute.connect(sandbox.source, "books") as solr:
             solr.index(documents(20_000), commit=True)
         for job in ("search", "find"):
+            for ask in [*clients.values()] * WARM_UP_ROUNDS:
+                ask(job, "books")
             what = f"CPU for a `{job}`, microseconds"
             take_turns(what, clients, SEARCH_ROUNDS, lambda ask, job=job: ask(job, "books"))
 

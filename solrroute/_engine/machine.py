@@ -109,16 +109,16 @@ class RoutingMemory:
         self.configs.outdate()
 
 
-@dataclass(slots=True)
 class Step:
     """What the driver must do now. It reports an abandoned attempt's outcome straight back."""
 
-    wake_at: float
-    send: list[Attempt] = field(default_factory=list)
-    abandon: list[Attempt] = field(default_factory=list)
-    probe: list[Probe] = field(default_factory=list)
-    refresh: bool = False
-    done: bool = False
+    refresh = done = False
+
+    def __init__(self, wake_at: float) -> None:
+        self.wake_at = wake_at
+        self.send: list[Attempt] = []
+        self.abandon: list[Attempt] = []
+        self.probe: list[Probe] = []
 
 
 class Call:

@@ -35,7 +35,7 @@ def pick_node(nodes: Sequence[str], favourite: str | None, inputs: PlanInput) ->
     """The healthiest node, then the least tried, then `favourite`, then any."""
     benched, is_silent, tried = inputs.health.benched, inputs.health.is_silent, inputs.history.tried
     if not (benched or inputs.slow or tried or favourite):
-        return inputs.random.choice(nodes)
+        return nodes[int(inputs.random.random() * len(nodes))]
     shuffled = inputs.random.sample(nodes, len(nodes))
 
     def order(url: str) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """Counts what a client's calls do, and tells the user's observer."""
 
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
@@ -33,7 +33,7 @@ class Meter:
     """One client's totals in one process."""
 
     def __init__(self) -> None:
-        self.totals: Counter[str] = Counter()
+        self.totals: defaultdict[str, int] = defaultdict(int)
         self.lock = threading.Lock()
 
 

@@ -5,8 +5,9 @@ An application runs a few kinds of search over and over, so each kind's form is 
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any
 
 from solrroute._engine.lookups import resolve
 from solrroute._engine.operation import Context, Operation
@@ -33,7 +34,8 @@ _KEPT_FOR = 1.0  # seconds, which is little beside the time that a schema is kep
 _MOST_KEPT = 256  # a visitor may choose the sort
 
 
-class Kind(NamedTuple):
+@dataclass(slots=True)
+class Kind:
     """The arguments of `find` that a form depends on.
 
     Attributes:
@@ -47,6 +49,9 @@ class Kind(NamedTuple):
     distance: str | None
     collapse: str | None
     is_fused: bool
+
+
+_values_of = attrgetter(*(each.name for each in fields(Kind)))
 
 
 @dataclass(slots=True)
@@ -157,4 +162,4 @@ def _keep(context: Context, kind: Kind, form: Form) -> None:
 def _key(context: Context, kind: Kind) -> object:
     options = context.options
     settings = options.search_handler, options.use_qt_param, options.unique_key, options.rules
-    return context.name_or_none, context.scope is None, settings, kind
+    return context.name_or_none, context.scope is None, settings, _values_of(kind)

@@ -5,9 +5,9 @@ import re
 import textwrap
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from solrroute._engine.operation import Context, Operation
 from solrroute._engine.request import HandlerRequest
@@ -37,7 +37,8 @@ _WAIT_FOR_THE_SAME_REPLICAS = 2.0  # seconds, beyond what the others took
 _MOST_RESTARTS, _MOST_TO_SKIP_AT_ONCE = 3, 1000
 
 
-class Cursor(NamedTuple):
+@dataclass(slots=True)
+class Cursor:
     """
     Attributes:
         now: The time of the first page in milliseconds, as the order may rest on it.

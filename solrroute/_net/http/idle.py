@@ -29,7 +29,8 @@ class IdleConnections(Generic[C]):
         """The newest connection that this very owner left."""
         with self._lock:
             idle = self._by_node.get(node, [])
-            for place in range(len(idle) - 1, -1, -1):
+            place = len(idle)
+            while (place := place - 1) >= 0:
                 if idle[place][1] is owner and time.monotonic() < idle[place][2]:
                     return idle.pop(place)[0]
         return None
