@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Final, Protocol, Self, TypeVar
 
 from solrroute._engine.machine import Call, RoutingMemory
 from solrroute._engine.options import Options
@@ -76,13 +76,13 @@ class ClusterView(Protocol):
         """Have a name's collections in the state until the returned function is called."""
 
 
-@dataclass(slots=True)  # not frozen, only because that would cost each call
+@dataclass(slots=True)  # `Final` in place of `frozen`, which would cost each call
 class Context:
-    cluster: ClusterView
-    options: Options
-    name_or_none: str | None
-    deadline: float
-    scope: Query | None = None  # the filter of a scoped view
+    cluster: Final[ClusterView]
+    options: Final[Options]
+    name_or_none: Final[str | None]
+    deadline: Final[float]
+    scope: Final[Query | None] = None  # the filter of a scoped view
 
     @property
     def name(self) -> str:

@@ -1,7 +1,6 @@
 """What an operation may yield and touch, under both drivers; and options and errors as data."""
 
 import asyncio
-import dataclasses
 import pickle
 import threading
 from unittest import mock
@@ -83,10 +82,8 @@ def test_blocking_work_stays_off_the_event_loop():
     assert asyncio.run(aio.run(operation(), settings)) != threading.get_ident()
 
 
-def test_a_context_is_frozen_and_may_lack_a_name():
+def test_a_context_has_frozen_options_and_may_lack_a_name():
     context = Context(None, Options({}), None, 1)
-    with pytest.raises(dataclasses.FrozenInstanceError):
-        context.deadline = 2
     with pytest.raises(AttributeError):
         context.options.timeout = 2
     with pytest.raises(solrroute.ConfigurationError, match="for a collection"):
