@@ -40,7 +40,7 @@ def _encode(params: Mapping[str, Any]) -> str:
     pairs = params.items() if _TEXT.issuperset(map(type, params.values())) else _as_pairs(params)
     try:
         data = "\1".join(map("\0".join, pairs)).encode()
-    except TypeError:  # there are bytes among them
+    except (TypeError, UnicodeError):  # there are bytes, or a text that its own error should name
         return urlencode(list(pairs))
     if data.count(0) + data.count(1) >= 2 * len(pairs):
         return urlencode(list(pairs))

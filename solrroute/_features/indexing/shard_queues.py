@@ -23,6 +23,8 @@ from solrroute._model.collection import Collection, Shard
 # Across all shards. Each costs the blocking client two threads.
 MAX_IN_FLIGHT = 32
 
+_BYTES_FOR_A_CHANGE = len(b'"add":[],"delete":[]')
+
 _QueueKey = str | Unplaced
 
 _place_in_stream = attrgetter("starts_after.count")
@@ -48,6 +50,19 @@ class PendingBatch:
     size: int = 0
     sent_at: float = 0.0
     waits_for: set["PendingBatch"] = field(default_factory=set)
+    _changes_of_command: int = 0  # from adds to deletes, or back
+
+    def room(self, most_bytes: int, *, for_deletes: bool) -> int:
+        """The bytes left in its request, for bodies with a comma each."""
+        changes = self._changes_of_command + self._is_change(for_deletes)
+        return most_bytes - 1 - self.size - len(self.updates) - changes * _BYTES_FOR_A_CHANGE
+
+    def count_in(self, size: int, *, are_deletes: bool) -> None:
+        self.size += size
+        self._changes_of_command += self._is_change(are_deletes)
+
+    def _is_change(self, to_deletes: bool) -> int:
+        return int(to_deletes != self._changes_of_command % 2)
 
 
 class ShardQueues:
@@ -84,8 +99,7 @@ class ShardQueues:
         for at, (update, place) in enumerate(zip(updates, places, strict=False)):
             shard = place.name if isinstance(place, Shard) else place
             batch, size = open_.get(shard), len(update.body)
-            # A comma follows each.
-            if batch is None or batch.size + size + len(batch.updates) >= most_bytes:
+            if batch is None or size + 1 > batch.room(most_bytes, for_deletes=update.is_delete):
                 before = Position(after.count + at, updates[at - 1].token) if at else after
                 batch = self._begin(place, collection, before, now)
             key = update.root or update.key  # a child lives and dies with its root
@@ -96,7 +110,7 @@ class ShardQueues:
             if not isinstance(batch.updates, list):
                 batch.updates = list(batch.updates)
             batch.updates.append(update)
-            batch.size += size
+            batch.count_in(size, are_deletes=update.is_delete)
             if len(batch.updates) >= most_updates:
                 self._seal(batch)
 
@@ -172,9 +186,9 @@ class ShardQueues:
         self._unlisted_ids.clear()
 
     def _room_in(self, batch: PendingBatch, share: Share, done: int) -> int:
-        """For how many of those after the first `done`. A comma follows each."""
+        """For how many of those after the first `done`."""
         count = max(min(len(share.keys) - done, self._pace.batch_size - len(batch.updates)), 0)
-        free = self._options.batch_bytes - batch.size - len(batch.updates)
+        free = batch.room(self._options.batch_bytes, for_deletes=False)
         if not done and share.size + len(share.keys) <= free:
             return count
         ends = accumulate(len(body) + 1 for body in share.bodies()[done : done + count])
@@ -185,7 +199,7 @@ class ShardQueues:
             batch.updates.add(share)
         else:
             batch.updates += share.updates()
-        batch.size += share.size
+        batch.count_in(share.size, are_deletes=False)
         self._unlisted.setdefault(batch, []).append(share)
         if len(batch.updates) >= self._pace.batch_size:
             self._seal(batch)

@@ -12,10 +12,7 @@ from solrroute._features.schema.fetching import recent_schema
 from solrroute._features.schema.field_lists import entries_of, matches
 from solrroute._features.schema.typed_values import Dates, dates_for
 from solrroute._features.searching import confining, find_checks, reading
-from solrroute._features.searching.collapsing import (
-    collapsing_filter,
-    group_sizes,
-)
+from solrroute._features.searching.collapsing import collapsing_filter, group_sizes
 from solrroute._features.searching.forms import (
     DISTANCE,
     Form,
@@ -27,9 +24,7 @@ from solrroute._features.searching.forms import (
 from solrroute._features.searching.fusing import text_of_any_query
 from solrroute._features.searching.highlights import highlighting_params, highlights_in
 from solrroute._features.searching.paging import Cursor, is_partial
-from solrroute._features.searching.prepared_queries import (
-    each_with_overall_nearest,
-)
+from solrroute._features.searching.prepared_queries import each_with_overall_nearest
 from solrroute._features.searching.suggesting import suggestion
 from solrroute._model.schema import Schema
 from solrroute._model.syntax import field_name, local, point
@@ -139,6 +134,10 @@ def find(
     filters = [filters] if isinstance(filters, (Query, str)) else [*filters]
     if type(query) is not Query or (filters and set(map(type, filters)) != {Query}):
         raise TypeError("find takes queries from solrroute.query. For Solr's syntax, see raw().")
+    if not (sort is None or isinstance(sort, str)):
+        raise TypeError(f"sort is one text, as in 'year_i desc, id asc', and not {sort!r}.")
+    if isinstance(offset + limit, float):
+        raise TypeError(f"offset and limit are whole numbers, not {offset!r} and {limit!r}.")
     if offset < 0 or limit < 0 or (offset and cursor):
         raise ValueError("offset and limit cannot be negative, and a cursor takes no offset.")
     distance = near and f"geodist({field_name(near[0])},{point(*near[1:])})"

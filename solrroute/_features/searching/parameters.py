@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date
+from enum import Enum
 from typing import Any
 
 import orjson
@@ -51,6 +52,8 @@ def refuse_overridden(query: Query, params: Mapping[str, Any]) -> None:
 def _written(value: Any) -> Any:
     if type(value) is str or isinstance(value, Query):
         return str(value)
+    if isinstance(value, Enum):
+        return _written(value.value)
     if isinstance(value, Mapping):
         return orjson.dumps(_as_json(value)).decode()
     if isinstance(value, bool):

@@ -211,7 +211,17 @@ def test_batches_are_bounded_by_count_and_by_bytes():
         assert max(len(orjson.loads(body)) for body in solr.bodies) == 7
         solr.bodies.clear()
         solr.client.index(({**d, "text": "x" * 400} for d in documents(100)), batch_bytes=2000)
-        assert 1500 < max(map(len, solr.bodies)) <= 2001
+        assert 1500 < max(map(len, solr.bodies)) <= 2000
+
+
+@also_in_runs
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([dict, dict, dict, Delete]), max_size=40), st.integers(30, 120))
+def test_no_request_has_a_byte_too_many(index, kinds, most):
+    with MemorySolr() as solr:
+        items = [kind(id=f"a!{at}") for at, kind in enumerate(kinds)]
+        assert index(solr, items, batch_bytes=most).indexed == len(items)
+    assert max(map(len, solr.bodies), default=0) <= most
 
 
 def test_a_slow_solr_holds_the_source_back():
@@ -384,7 +394,7 @@ def test_plain_documents_keep_their_bounds_tokens_and_checkpoints(index, sizes, 
         (item["id"], item["id"], item) for item in items if "bad" in item
     ]
     assert (report.indexed, report.checkpoint) == (len(solr.applied), len(items) or None)
-    assert all(len(body) <= 1001 and len(commands_in(body)) <= batch_size for body in solr.bodies)
+    assert all(len(body) <= 1000 and len(commands_in(body)) <= batch_size for body in solr.bodies)
 
 
 @pytest.mark.parametrize("source", [iter, list])
