@@ -60,8 +60,9 @@ def outcome(set_up, step):
     )
 
 
+# Replicas that poll take longest, so the others run while they do.
 @side_by_side
-@pytest.mark.parametrize("kind", SET_UPS)
+@pytest.mark.parametrize("kind", sorted(SET_UPS, key=lambda kind: "PULL" not in kind))
 def test_it_is_equal_or_refused_by_name(cloud, kind):
     set_up = SET_UPS[kind]
     if kind == "pre-analysed" and "solr-10" in str(cloud.sandbox.solr_dir):

@@ -52,6 +52,7 @@ def status(sandbox, name):
     return sandbox.admin("CLUSTERSTATUS", collection=name)["cluster"]["collections"][name]
 
 
+@pytest.mark.one_version
 def test_a_call_happens_once_when_replies_are_lost_and_its_result_can_be_used(
     solr_cloud, admin, name, config_with, connect, tmp_path
 ):
