@@ -2,7 +2,7 @@
 
 from solrroute._features.indexing.report import IndexOptions
 
-_FIXED_BATCH_SIZE, _FIXED_IN_FLIGHT = 1000, 2  # for a caller who sets only the other
+_FIRST_BATCH_SIZE, _FIRST_IN_FLIGHT = 1000, 2
 _BATCH_SIZES = (125, 4000)
 _MOST_IN_FLIGHT = 8
 
@@ -20,16 +20,13 @@ class Pace:
     A trial has one more or one fewer for each shard, and stays if that pays. More pay on a distant
     cluster or one with idle cores. On a busy one they only make each request slower.
 
-    It starts with what costs Solr least for each document: large batches, one at a time. A caller
-    who sets either option has tuned by hand, so then neither changes.
+    A caller who sets either option has tuned by hand, so then the other stays where it starts.
     """
 
     def __init__(self, options: IndexOptions) -> None:
-        self.batch_size, self.in_flight = _BATCH_SIZES[1], 1
+        self.batch_size = options.batch_size or _FIRST_BATCH_SIZE
+        self.in_flight = options.in_flight or _FIRST_IN_FLIGHT
         self._is_fixed = bool(options.batch_size or options.in_flight)
-        if self._is_fixed:
-            self.batch_size = options.batch_size or _FIXED_BATCH_SIZE
-            self.in_flight = options.in_flight or _FIXED_IN_FLIGHT
         self._changed_at = 0.0
         self._samples: list[tuple[int, float]] = []  # bytes and seconds
         self._rate_to_beat: float | None = None  # during a trial

@@ -366,7 +366,7 @@ def test_an_indexer_is_refused_in_a_forked_child():
 
 
 @both
-def test_batches_are_large_while_solr_is_quick_unless_the_caller_sets_their_size(index):
+def test_batches_grow_while_solr_is_quick_unless_the_caller_sets_their_size(index):
     def largest_batch(**options):
         with MemorySolr() as solr:
             assert index(solr, documents(30_000), **options).indexed == 30_000

@@ -35,7 +35,7 @@ def test_it_mostly_stays_at_the_settings_that_are_best(seconds_for, best):
 
 def test_a_slow_source_gets_no_more_requests():
     settings = settings_over_time(lambda size, requests: 0.05, others_wait=False)
-    assert {requests for _, requests in settings} == {1}
+    assert {requests for _, requests in settings} == {2}
 
 
 @pytest.mark.parametrize(
