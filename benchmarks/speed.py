@@ -35,6 +35,7 @@ SEARCH_ROUNDS, SEARCHES_PER_ROUND = 24, 1000
 CPU_ROUNDS, TIMED_FOR_CPU = 120, 50
 # For each client. On two cores Solr's rate goes on rising for the first 90,000 searches or so.
 WARM_UP_ROUNDS = 60
+WARM_UP_DOCUMENTS = 1_200_000
 
 
 @dataclass
@@ -103,9 +104,10 @@ def loaders(sandbox, docs, solrj, variants):
     return peers | tried | ceilings
 
 
-def turns(clients, rounds):
-    """Round 0 only warms the JVMs up, which takes a dozen loads. Then the order alternates."""
-    yield from ((0, client) for client in itertools.islice(itertools.cycle(clients), 12))
+def turns(clients, rounds, count):
+    """Round 0 only warms the JVMs up. Then the order alternates."""
+    loads = max(WARM_UP_DOCUMENTS // count, 1)
+    yield from ((0, client) for client in itertools.islice(itertools.cycle(clients), loads))
     for round_ in range(1, rounds + 1):
         yield from ((round_, client) for client in list(clients)[:: 1 if round_ % 2 else -1])
 
@@ -123,7 +125,7 @@ def bulk_load(sandbox, count, rounds, variants, layouts):
         clients = loaders(sandbox, docs, solrj, variants)
         for replicas in layouts:
             rates = {client: [] for client in clients}
-            for round_, client in turns(clients, rounds):
+            for round_, client in turns(clients, rounds, count):
                 sandbox.create_collection(name := next(names), shards=3, replicas=replicas)
                 seconds = clients[client](name)
                 with solrroute.connect(sandbox.source, name) as solr:
