@@ -2,7 +2,7 @@
 
 from solrroute._features.indexing.report import IndexOptions
 
-_FIRST_BATCH_SIZE, _FIRST_IN_FLIGHT = 1000, 2
+_FIXED_BATCH_SIZE, _FIXED_IN_FLIGHT = 1000, 2  # for a caller who sets only the other
 _BATCH_SIZES = (125, 4000)
 _MOST_IN_FLIGHT = 8
 
@@ -20,22 +20,28 @@ class Pace:
     A trial has one more or one fewer for each shard, and stays if that pays. More pay on a distant
     cluster or one with idle cores. On a busy one they only make each request slower.
 
-    A caller who sets either option has tuned by hand, so then the other stays where it starts.
+    It starts with what costs Solr least for each document: large batches, one at a time. A caller
+    who sets either option has tuned by hand, so then neither changes.
     """
 
     def __init__(self, options: IndexOptions) -> None:
-        self.batch_size = options.batch_size or _FIRST_BATCH_SIZE
-        self.in_flight = options.in_flight or _FIRST_IN_FLIGHT
+        self.batch_size, self.in_flight = _BATCH_SIZES[1], 1
         self._is_fixed = bool(options.batch_size or options.in_flight)
+        if self._is_fixed:
+            self.batch_size = options.batch_size or _FIXED_BATCH_SIZE
+            self.in_flight = options.in_flight or _FIXED_IN_FLIGHT
         self._changed_at = 0.0
-        self._samples: list[tuple[int, float]] = []  # bytes and seconds
+        self._samples: list[tuple[int, float]] = []  # the bytes in flight, and the seconds
         self._rate_to_beat: float | None = None  # during a trial
         self._step, self._rounds_to_wait = 1, 0
 
     def record(
-        self, count: int, size: int, sent_at: float, now: float, *, others_wait: bool
+        self, count: int, size: int, sent_at: float, now: float, *, running: int, others_wait: bool
     ) -> None:
-        """A batch has gone through at its first attempt."""
+        """A batch has gone through at its first attempt, as one of `running` for its shard.
+
+        Those can be fewer than `in_flight` allows, as only so many documents are held.
+        """
         seconds = now - sent_at
         if self._is_fixed or sent_at < self._changed_at:
             return
@@ -44,7 +50,7 @@ class Pace:
         elif seconds < _REQUEST_TIMES[0] and self.batch_size <= count < _BATCH_SIZES[1]:
             self._change(now, self.batch_size * 2, self.in_flight)
         elif others_wait and seconds > 0:  # or else the source sets the rate
-            self._samples.append((size, seconds))
+            self._samples.append((size * running, seconds))
             if len(self._samples) >= _SAMPLES * self.in_flight:
                 self._end_round(now)
 
@@ -56,7 +62,7 @@ class Pace:
 
     def _end_round(self, now: float) -> None:
         sizes, seconds = zip(*self._samples, strict=True)
-        rate = self.in_flight * sum(sizes) / sum(seconds)
+        rate = sum(sizes) / sum(seconds)
         if self._rate_to_beat is not None and rate < self._rate_to_beat:
             self._step, self._rounds_to_wait = -self._step, _ROUNDS_BETWEEN_TRIALS
             self._change(now, self.batch_size, self.in_flight + self._step)

@@ -203,10 +203,11 @@ class Pipeline:
         if is_shut and self._is_idle():  # not in a turn that ran callbacks, as they may add more
             self.is_over = True
             return [], now
-        while self._returned:
-            call, raised = self._returned.popleft()
+        returned = self._returned.copy()
+        for call, _ in returned:  # while those that came back together all count as in flight
             self._adjust_pace(call, now)
-            self._settle(call, raised)
+        for _ in returned:
+            self._settle(*self._returned.popleft())
         if collection := self._collection(state):
             self._most_updates, self._most_bytes = self._limits(len(collection.active_shards))
         self._take_in(collection, now)
@@ -325,9 +326,9 @@ class Pipeline:
             self._pace.back_off(batch.sent_at, now)
         elif not call.failed_attempts:
             others_wait = self._queues.has_waiting(batch.shard) or self.must_wait()
-            self._pace.record(
-                len(batch.updates), batch.size, batch.sent_at, now, others_wait=others_wait
-            )
+            running = self._queues.count_in_flight(batch.shard)
+            what = len(batch.updates), batch.size, batch.sent_at, now
+            self._pace.record(*what, running=running, others_wait=others_wait)
 
     def _settle(self, call: Call, raised: BaseException | None) -> None:
         pending = self._calls.pop(call)

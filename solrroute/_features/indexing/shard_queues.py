@@ -85,6 +85,9 @@ class ShardQueues:
     def next_seal_at(self) -> float:
         return next((batch.seal_at for batch in self._open.values()), math.inf)
 
+    def count_in_flight(self, shard: _QueueKey) -> int:
+        return self._in_flight[shard]
+
     def has_waiting(self, shard: _QueueKey) -> bool:
         return shard in self._sealed
 

@@ -366,7 +366,7 @@ def test_an_indexer_is_refused_in_a_forked_child():
 
 
 @both
-def test_batches_grow_while_solr_is_quick_unless_the_caller_sets_their_size(index):
+def test_batches_are_large_while_solr_is_quick_unless_the_caller_sets_their_size(index):
     def largest_batch(**options):
         with MemorySolr() as solr:
             assert index(solr, documents(30_000), **options).indexed == 30_000
@@ -435,7 +435,7 @@ def test_plain_documents_with_one_id_stay_in_order(index, ids, batch_size, seed)
 
 def test_a_list_is_held_back_like_any_source_and_large_documents_are_not_encoded_ahead():
     items = [{"id": str(at), "text": "x" * (50_000 if at > 200 else 1)} for at in range(5000)]
-    with MemorySolr() as solr, solr.client.indexer(batch_bytes=100_000) as indexer:
+    with MemorySolr() as solr, solr.client.indexer(batch_bytes=100_000, in_flight=2) as indexer:
         solr.awake.clear()
         feeder = start_thread("feeder", lambda: indexer._add_list(items))
         eventually(lambda: indexer._bulk.pipeline.must_wait() and len(solr.bodies) == 4)

@@ -8,13 +8,21 @@ from solrroute._features.indexing.pace import Pace
 from solrroute._features.indexing.report import IndexOptions
 
 
-def settings_over_time(seconds_for, others_wait=True, **options):
+def settings_over_time(seconds_for, others_wait=True, most_held=8, **options):
     """`seconds_for(batch_size, in_flight)` is how long each request takes."""
     pace, now, settings = Pace(IndexOptions(**options)), 0.0, []
     for _ in range(1500):
         settings.append((pace.batch_size, pace.in_flight))
-        sent_at, now = now, now + seconds_for(*settings[-1])
-        pace.record(pace.batch_size, 300 * pace.batch_size, sent_at, now, others_wait=others_wait)
+        running = min(pace.in_flight, most_held)
+        sent_at, now = now, now + seconds_for(pace.batch_size, running)
+        pace.record(
+            pace.batch_size,
+            300 * pace.batch_size,
+            sent_at,
+            now,
+            running=running,
+            others_wait=others_wait,
+        )
     return settings
 
 
@@ -33,9 +41,14 @@ def test_it_mostly_stays_at_the_settings_that_are_best(seconds_for, best):
     assert settings.count(best) > 0.7 * len(settings)
 
 
+def test_requests_for_which_there_are_no_documents_do_not_count_as_a_gain():
+    settings = settings_over_time(lambda size, requests: 0.05, most_held=3)[500:]
+    assert settings.count((4000, 3)) > 0.7 * len(settings)
+
+
 def test_a_slow_source_gets_no_more_requests():
     settings = settings_over_time(lambda size, requests: 0.05, others_wait=False)
-    assert {requests for _, requests in settings} == {2}
+    assert {requests for _, requests in settings} == {1}
 
 
 @pytest.mark.parametrize(
