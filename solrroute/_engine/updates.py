@@ -90,8 +90,8 @@ class Share:
         return sum(map(len, self.json)) - (len(self.keys) - len(self.json))
 
     def bodies(self) -> Sequence[bytes]:
-        if len(self.json) < len(self.keys):
-            self.json = list(map(bytes, _split_array(b"[%b]" % self.json[0])))
+        if len(json := self.json) < len(self.keys):  # read once, as another thread may split it
+            self.json = list(map(bytes, _split_array(b"[%b]" % json[0])))
         return self.json
 
     def part(self, start: int, stop: int) -> "Share":
