@@ -382,7 +382,8 @@ def test_a_handlers_preference_holds_while_a_node_is_benched(
         relays.interfere = lambda seen, go: (
             NO_REPLY if seen.headers["Host"] == unreachable else go()
         )
-        solr, steered = connect(name, rewrite_url=relays.rewrite), 0
+        # A hedge would rightly go to the leaders while the last followers' node collects garbage.
+        solr, steered = connect(name, rewrite_url=relays.rewrite, hedge=False), 0
         for _ in range(40):
             shards = solr.search("*:*", "followers", **{"shards.info": True}).raw_response[
                 "shards.info"
