@@ -58,7 +58,7 @@ def check_fields(
             )
 
 
-@lru_cache(1024)
+@lru_cache(64)  # each entry keeps a schema alive, and a new one is fetched every minute
 def _takes_any_term(schema: Schema, name: str | None) -> bool:
     field = schema.field(name) if name else None
     return field is not None and field.can_be_searched and field.kind != "bool"

@@ -339,5 +339,5 @@ def _tagged(tag: str, query: str) -> str:
     return f"{{!query tag={tag} v={local(query)}}}"
 
 
-def _listed(names: str | Iterable[str] | None) -> list[str]:
-    return names.split(",") if isinstance(names, str) else [*(names or ())]
+def _listed(names: str | Iterable[str]) -> Iterable[str]:
+    return names.split(",") if isinstance(names, str) else names
